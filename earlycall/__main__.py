@@ -1,0 +1,3 @@
+from earlycall.cli import main
+
+main()

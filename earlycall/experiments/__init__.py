@@ -1,0 +1,1 @@
+"""Folds, replay, metrics, baselines, Optuna search, MLflow logging and plots."""

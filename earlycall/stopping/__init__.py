@@ -1,0 +1,1 @@
+"""Calibration, task history, thresholds, the fitted predictor and the score estimate."""

@@ -1,0 +1,1 @@
+"""Runs and steps, the benchmark folder, and one reader for each harness format."""

@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from earlycall.trajectories.simulate import write_simulated_benchmark
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["DO_NOT_TRACK"] = "true"
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+
+settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real runs in ../shared/data are absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    """A simulated benchmark folder. Tests must not change it."""
+    return write_simulated_benchmark(tmp_path_factory.mktemp("bench") / "simulated", agents=4, tasks=60)
