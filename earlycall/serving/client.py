@@ -1,0 +1,121 @@
+"""Asks a served model for decisions. Trouble with the server never stops a run: it reads as `continue`."""
+
+import asyncio
+import json
+import math
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+
+import httpx
+
+from earlycall.errors import InputError
+from earlycall.serving.wire import MAX_BYTES, parse_reply, request_item
+from earlycall.stopping.decision import Decision, Grade
+
+MAX_REPLY_BYTES = 2**20
+MAX_ASYNC_CALLS = 256
+# uvicorn closes a connection after five idle seconds, and an agent's step often takes longer.
+IDLE_SECONDS = 4
+DEAD_CONNECTION = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+
+
+class Client:
+    """Safe to share between threads and between asyncio tasks."""
+
+    def __init__(self, url: str, timeout: float = 10.0, headers: Mapping[str, str] | None = None) -> None:
+        if not 0 < timeout < math.inf:
+            raise InputError("the timeout must be a positive number of seconds")
+        self._url = _invocations_url(url)
+        self.url = str(self._url.copy_with(userinfo=b"", query=None))
+        """Without credentials, so that it can be shown."""
+        self.timeout = timeout
+        self._http = httpx.Client(
+            headers={**(headers or {}), "content-type": "application/json"},
+            timeout=timeout,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=IDLE_SECONDS),
+            # A proxy from the environment cannot reach this machine's loopback.
+            trust_env=self._url.host not in ("localhost", "127.0.0.1", "::1"),
+        )
+        # asyncio's own pool has few threads, so one slow reply would hold up other runs.
+        self._threads = ThreadPoolExecutor(MAX_ASYNC_CALLS, thread_name_prefix="earlycall-client")
+
+    def decide(self, task_id: str, messages: Sequence[Any], grades: Sequence[Grade] = ()) -> Decision:
+        """The decision on a whole prefix. Never raises: trouble gives `continue` with an `error`."""
+        try:
+            return self._decide(_encode(task_id, messages, grades))
+        except InputError as error:
+            return Decision(error=str(error))
+        except httpx.TimeoutException:
+            return Decision(error=f"{self.url} did not answer within {self.timeout:g} s")
+        except httpx.ConnectError as error:
+            return Decision(error=f"cannot reach {self.url} ({error}): is `mlflow models serve` running there?")
+        except Exception as error:  # The boundary with the user's harness: no fault of ours may end their run.
+            return Decision(error=f"the request to {self.url} failed ({type(error).__name__})")
+
+    async def decide_async(self, task_id: str, messages: Sequence[Any], grades: Sequence[Grade] = ()) -> Decision:
+        if self._http.is_closed:
+            return Decision(error="the client is closed")
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self.decide, task_id, messages, grades)
+
+    def close(self) -> None:
+        self._http.close()
+        self._threads.shutdown(wait=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _decide(self, request: bytes) -> Decision:
+        deadline = time.monotonic() + self.timeout
+        try:
+            reply = self._post(request, deadline)
+        except DEAD_CONNECTION:
+            # The server holds no state, so asking twice is safe.
+            reply = self._post(request, deadline)
+        try:
+            return parse_reply(json.loads(reply))
+        except (InputError, ValueError) as error:
+            cause = error if isinstance(error, InputError) else "it is not JSON"
+            raise InputError(f"the reply from {self.url} is not an earlycall model's: {cause}") from error
+
+    def _post(self, request: bytes, deadline: float) -> bytes:
+        left = max(deadline - time.monotonic(), 0.001)
+        with self._http.stream("POST", self._url, content=request, timeout=left) as response:
+            if response.status_code != httpx.codes.OK:
+                # The body is left out: MLflow's own errors can quote the whole request.
+                raise InputError(f"{self.url} answered with HTTP status {response.status_code}")
+            reply = bytearray()
+            for chunk in response.iter_bytes():
+                reply += chunk
+                if len(reply) > MAX_REPLY_BYTES:
+                    raise InputError(f"the reply from {self.url} is too long to be a decision")
+                # httpx times each read, so a reply that trickles in would never time out.
+                if time.monotonic() > deadline:
+                    raise httpx.ReadTimeout("too slow")
+            return bytes(reply)
+
+
+def _encode(task_id: str, messages: Sequence[Any], grades: Sequence[Grade]) -> bytes:
+    try:
+        # Not orjson: tool output can hold lone surrogates, which it refuses.
+        request = json.dumps({"inputs": [request_item(task_id, messages, grades)]}).encode()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the messages are not plain JSON: {error}") from error
+    if len(request) > MAX_BYTES:
+        raise InputError(f"the request has {len(request):,} bytes, and the limit is {MAX_BYTES:,}")
+    return request
+
+
+def _invocations_url(text: str) -> httpx.URL:
+    text = text.strip()
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+    except httpx.InvalidURL as error:
+        raise InputError(f"the server's URL is not valid: {error}") from error
+    if url.scheme not in ("http", "https") or not url.host:
+        raise InputError("the server's URL must look like http://127.0.0.1:5000")
+    return url.copy_with(path=url.path.rstrip("/").removesuffix("/invocations") + "/invocations")
