@@ -1,0 +1,87 @@
+"""The run's net change to the source, kept up to date edit by edit and matched against the gold patch."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from collections.abc import Set as AbstractSet
+
+from earlycall.features.gold import Gold, Line, grams, words
+
+
+class Match:
+    """Compares the items whose net count is above zero with a wanted set."""
+
+    def __init__(self, wanted: AbstractSet[Hashable]) -> None:
+        self.wanted = wanted
+        self.found = self.size = 0
+        self._counts: dict[Hashable, int] = {}
+
+    def change(self, items: Iterable[Hashable], amount: int) -> None:
+        counts = self._counts
+        for item in items:
+            before = counts.get(item, 0)
+            counts[item] = after = before + amount
+            if crossed := (after > 0) - (before > 0):
+                self.size += crossed
+                if item in self.wanted:
+                    self.found += crossed
+
+    def recall(self, otherwise: float = 0.0) -> float:
+        """`otherwise` stands in when nothing is wanted."""
+        return self.found / len(self.wanted) if self.wanted else otherwise
+
+    def precision(self, otherwise: float = 0.0) -> float:
+        return self.found / self.size if self.size else otherwise
+
+
+class Changes:
+    """A line that is added and later removed counts as neither, so abandoned attempts leave no trace."""
+
+    def __init__(self, gold: Gold, unprompted: frozenset[str]) -> None:
+        self.added, self.removed = Match(gold.added), Match(gold.removed)
+        self.words, self.novel_words, self.unprompted_words = map(
+            Match, (gold.added_words, gold.novel_words, unprompted)
+        )
+        self.grams, self.novel_grams = Match(gold.added_grams), Match(gold.novel_grams)
+        self.removed_grams = Match(gold.removed_grams)
+        self.by_file: dict[str, Counter[Line]] = {}
+
+    def apply(self, path: str, change: dict[Line, int], sign: int = 1) -> None:
+        lines = self.by_file.setdefault(path, Counter())
+        for line, count in change.items():
+            amount = sign * count
+            lines[line] += amount
+            if not lines[line]:
+                del lines[line]
+            self.added.change((line,), amount)
+            self.removed.change((line,), -amount)
+            line_words, line_grams = words(line), grams(line)
+            self.words.change(line_words, amount)
+            self.grams.change(line_grams, amount)
+            self.removed_grams.change(line_grams, -amount)
+            for match, items in (
+                (self.novel_words, line_words),
+                (self.unprompted_words, line_words),
+                (self.novel_grams, line_grams),
+            ):
+                match.change(filter(match.wanted.__contains__, items), amount)
+
+    def clear(self, path: str) -> None:
+        self.apply(path, dict(self.by_file.get(path, {})), -1)
+
+    def similarity(self) -> float:
+        """The Dice coefficient of the two patches' added and removed token n-grams."""
+        total = self.grams.size + self.removed_grams.size + len(self.grams.wanted) + len(self.removed_grams.wanted)
+        return 2 * (self.grams.found + self.removed_grams.found) / total if total else 0.0
+
+
+def edit_similarity(change: dict[Line, int], gold: Gold) -> float:
+    """`Changes.similarity` for one edit alone."""
+    counts: dict[Line, int] = {}
+    for line, count in change.items():
+        for gram in grams(line):
+            counts[gram] = counts.get(gram, 0) + count
+    found = sum(
+        gram in (gold.added_grams if count > 0 else gold.removed_grams) for gram, count in counts.items() if count
+    )
+    total = sum(map(bool, counts.values())) + len(gold.added_grams) + len(gold.removed_grams)
+    return 2 * found / total if total else 0.0

@@ -1,0 +1,117 @@
+"""Every prefix of many runs, reduced once to what needs neither labels nor fitting, so that each fold reuses it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import joblib
+import numpy as np
+import zstandard
+
+from earlycall.features import view
+from earlycall.features.tokens import PROMPT_CHARACTERS, clip, tokenise
+from earlycall.features.tracker import Tracker
+from earlycall.trajectories.types import Prefix, Reference
+
+BATCH_STEPS = 500
+IN_PROCESS_BATCHES = 12
+"""Starting workers costs about as much as this many batches."""
+
+Batch = list[tuple[Prefix, Reference | None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Pieces:
+    """Tokens in pieces: piece i is `tokens[bounds[i]:bounds[i + 1]]`."""
+
+    tokens: np.ndarray
+    bounds: np.ndarray
+
+    @classmethod
+    def of(cls, pieces: list[np.ndarray]) -> "Pieces":
+        return cls(np.concatenate([np.empty(0, np.uint32), *pieces]), np.cumsum([0, *map(len, pieces)]))
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """All that is kept of one run."""
+
+    rows: np.ndarray
+    """For k = 0..T: the behavioural columns, then the reference columns if the task has a reference."""
+    text: tuple[Pieces, Pieces, Pieces] | None
+    """The prompt, each step's action and each step's feedback."""
+    digests: bytes
+    """Compressed: the view's head, then each step's history line and its text as a last step."""
+
+
+class Corpus:
+    def __init__(self, records: list[Record]) -> None:
+        self.records = records
+        self.lengths = np.array([len(record.rows) - 1 for record in records], np.int64)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @classmethod
+    def build(
+        cls,
+        prefixes: Iterable[Prefix],
+        references: Mapping[str, Reference],
+        *,
+        workers: int = 2,
+        text: bool = True,
+        progress: Callable[[int], None] | None = None,
+    ) -> "Corpus":
+        """Read each whole run once. `progress` is told how many runs are done so far."""
+        batches = _batches(prefixes, references)
+        first = list(islice(batches, IN_PROCESS_BATCHES)) if workers > 1 else []
+        jobs = workers if len(first) == IN_PROCESS_BATCHES else 1
+        parallel = joblib.Parallel(jobs, return_as="generator", batch_size=1, max_nbytes=None)
+        records: list[Record] = []
+        for done in parallel(joblib.delayed(_read_batch)(batch, text) for batch in chain(first, batches)):
+            records += done
+            if progress:
+                progress(len(records))
+        return cls(records)
+
+    def view(self, run: int, step: int) -> str:
+        """The judge's text for the first `step` steps of a run."""
+        if not 0 <= step <= self.lengths[run]:
+            raise IndexError(f"run {run} has {self.lengths[run]} steps, so it has no prefix of {step}")
+        parts = zstandard.decompress(self.records[run].digests).decode().split("\0")
+        return view.render(parts[0], step, parts[1 : max(2 * step - 1, 0) : 2], parts[2 * step])
+
+
+def _batches(prefixes: Iterable[Prefix], references: Mapping[str, Reference]) -> Iterator[Batch]:
+    batch: Batch = []
+    steps = 0
+    for prefix in prefixes:
+        batch.append((prefix, references.get(prefix.task_id)))
+        steps += len(prefix.steps) + 1
+        if steps >= BATCH_STEPS:
+            yield batch
+            batch, steps = [], 0
+    if batch:
+        yield batch
+
+
+def _read_batch(batch: Batch, text: bool) -> list[Record]:
+    return [_read_run(prefix, reference, text) for prefix, reference in batch]
+
+
+def _read_run(prefix: Prefix, reference: Reference | None, text: bool) -> Record:
+    tracker = Tracker(prefix.prompt, reference)
+    rows = np.empty((len(prefix.steps) + 1, tracker.width), np.float32)
+    tracker.fill(rows[0])
+    actions, feedback, digests = [], [], [tracker.head]
+    for step, row in zip(prefix.steps, rows[1:], strict=True):
+        reading, action_tokens, feedback_tokens = tracker.add(step)
+        tracker.fill(row)
+        actions.append(action_tokens)
+        feedback.append(feedback_tokens)
+        digests += view.history_line(reading), view.last_step(reading)
+    packed = zstandard.compress("\0".join(digests).encode(), 1)
+    if not text:
+        return Record(rows, None, packed)
+    prompt = tokenise(clip(prefix.prompt, PROMPT_CHARACTERS))
+    return Record(rows, (Pieces.of([prompt]), Pieces.of(actions), Pieces.of(feedback)), packed)

@@ -1,0 +1,66 @@
+"""One live run's features, a step at a time."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from earlycall.features import view
+from earlycall.features.observations import observe
+from earlycall.features.reading import Reading
+from earlycall.features.text import DIMENSIONS, Encoder, Projection
+from earlycall.features.tokens import PROMPT_CHARACTERS, clip, tokenise
+from earlycall.features.tracker import BEHAVIOUR_COLUMNS, REFERENCE_COLUMNS, Tracker
+from earlycall.trajectories.types import Reference, Step
+
+TEXT_START = len(BEHAVIOUR_COLUMNS) + len(REFERENCE_COLUMNS)
+
+_FIRST_ROW = np.zeros(1, np.int64)
+
+
+class RunState:
+    """Made by `FeatureLayer.start`. For one thread at a time."""
+
+    def __init__(
+        self, prompt: str, reference: Reference | None, encoders: Sequence[Encoder], columns: np.ndarray
+    ) -> None:
+        self.steps = 0
+        self._tracker, self._columns = Tracker(prompt, reference), columns
+        self._row = np.zeros((1, TEXT_START + DIMENSIONS * len(encoders)), np.float32)
+        self._recent: deque[Reading] = deque(maxlen=view.HISTORY_STEPS + 1)
+        self._projections = step_projections(encoders)
+        if encoders:
+            tokens = tokenise(clip(prompt, PROMPT_CHARACTERS))
+            Projection(encoders[0], False).add(tokens, np.array([0, len(tokens)]), _FIRST_ROW, self._row, TEXT_START)
+
+    def add(self, step: Step) -> None:
+        reading, *tokens = self._tracker.add(step)
+        self.steps += 1
+        self._recent.append(reading)
+        bounds = np.array([[0, len(tokens[0])], [0, len(tokens[1])]])
+        for projection, source, offset in self._projections:
+            projection.add(tokens[source], bounds[source], _FIRST_ROW, self._row, TEXT_START + offset)
+
+    def vector(self) -> np.ndarray:
+        row = self._row[0]
+        self._tracker.fill(row[: self._tracker.width])
+        return row[self._columns]
+
+    def view(self) -> str:
+        """The text that the judge backbone reads."""
+        lines = [view.history_line(reading) for reading in self._recent]
+        return view.render(
+            self._tracker.head, self.steps, lines[:-1], view.last_step(self._recent[-1]) if lines else ""
+        )
+
+    def observations(self, success: bool) -> list[str]:
+        """Plain-word facts about the run that point to success, or to failure; strongest first."""
+        return observe(self._tracker.named_values(), success)
+
+
+def step_projections(encoders: Sequence[Encoder]) -> list[tuple[Projection, int, int]]:
+    """For each block after the prompt's: its projection, its source (0 actions, 1 feedback) and its first column."""
+    return [
+        (Projection(encoder, grows=index % 2 == 0), index // 2, DIMENSIONS * (index + 1))
+        for index, encoder in enumerate(encoders[1:])
+    ]

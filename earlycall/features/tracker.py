@@ -1,0 +1,50 @@
+"""The part of a run's state that needs no fitting. The corpus and live runs both step through it."""
+
+import numpy as np
+
+from earlycall.features import behaviour, mentions, reference
+from earlycall.features.gold import gold_of
+from earlycall.features.reading import Reading, read_step
+from earlycall.features.tokens import shared_words, tokenise
+from earlycall.features.view import view_head
+from earlycall.trajectories.types import Reference, Step
+
+BEHAVIOUR_COLUMNS = behaviour.COLUMNS
+REFERENCE_COLUMNS = reference.COLUMNS + mentions.COLUMNS
+
+_OVERLAP_START = len(BEHAVIOUR_COLUMNS)
+_MENTIONS_START = _OVERLAP_START + len(reference.COLUMNS)
+
+
+class Tracker:
+    def __init__(self, prompt: str, solution: Reference | None) -> None:
+        gold = gold_of(solution) if solution else None
+        self.head = view_head(prompt, gold)
+        self.width = len(BEHAVIOUR_COLUMNS) + (len(REFERENCE_COLUMNS) if gold else 0)
+        self._behaviour = behaviour.Behaviour(prompt)
+        self._reference = (reference.Overlap(prompt, gold), mentions.Mentions(gold)) if gold else None
+
+    def add(self, step: Step) -> tuple[Reading, np.ndarray, np.ndarray]:
+        """The step as read, and the tokens of its action and of its feedback."""
+        reading = read_step(step)
+        action, feedback, thought = (
+            tokenise(reading.action_text),
+            tokenise(reading.feedback_text),
+            tokenise(reading.thought),
+        )
+        self._behaviour.add(step, reading, shared_words(thought, action) if len(thought) else 0.0)
+        if self._reference:
+            self._reference[0].add(reading)
+            self._reference[1].add(action, feedback, thought)
+        return reading, action, feedback
+
+    def fill(self, row: np.ndarray) -> None:
+        """Write the behavioural columns, then any reference columns, into a row of `width` values."""
+        row[:_OVERLAP_START] = np.fromiter(self._behaviour.values.values(), float, _OVERLAP_START)
+        if self._reference:
+            overlap, mentioned = self._reference
+            row[_OVERLAP_START:_MENTIONS_START] = np.fromiter(overlap.values.values(), float, len(overlap.values))
+            row[_MENTIONS_START:] = mentioned.values
+
+    def named_values(self) -> dict[str, float]:
+        return self._behaviour.values | (self._reference[0].values if self._reference else {})

@@ -1,0 +1,162 @@
+"""Follows a run's edits through the files that it touches: which are in the gold patch, and what changed where."""
+
+from collections import defaultdict, deque
+
+from earlycall.features.changes import Changes, edit_similarity
+from earlycall.features.files import Files, clean_path, same_file
+from earlycall.features.gold import Gold, Line, code_lines, defined_names, difference
+from earlycall.features.listings import Listings
+from earlycall.features.patches import parse_patch
+from earlycall.features.types import Edit
+
+NEAR_LINES = 5
+UNDO_DEPTH = 20
+
+
+class Workspace:
+    def __init__(self, gold: Gold, unprompted: frozenset[str]) -> None:
+        self.gold, self.changes = gold, Changes(gold, unprompted)
+        self.gold_files: set[str] = set()
+        self.other_files: set[str] = set()
+        self.gold_test_files: set[str] = set()
+        self.unseen: set[str] = set()
+        """Edited source files whose edits the log does not show."""
+        self.places: set[int] = set()
+        self.names: set[str] = set()
+        self.gold_edits = self.other_edits = 0
+        self.latest_similarity = self.best_similarity = 0.0
+        self._files, self._listings = Files(), Listings()
+        self._ever_unseen: set[str] = set()
+        self._written: dict[str, str] = {}
+        self._history: defaultdict[str, deque[dict[Line, int]]] = defaultdict(lambda: deque(maxlen=UNDO_DEPTH))
+
+    def gold_file(self, path: str, whole: bool = False) -> str | None:
+        """A file written whole under a bare name such as `models.py` is new, not the gold file of that name."""
+        path = clean_path(path)
+        return next(
+            (file for file in self.gold.files if same_file(path, file) and (len(path) >= len(file) or not whole)), None
+        )
+
+    def edit(self, edit: Edit) -> None:
+        if edit.mode == "restore" and not edit.path:
+            for path in [*self.gold_files, *self.other_files]:
+                self._restore(path)
+            return
+        path = self._source_file(edit)
+        if path is None:
+            return
+        if edit.mode == "restore" or (edit.mode == "delete" and path not in self.gold.files):
+            self._restore(path)
+        elif edit.mode == "undo":
+            if history := self._history[path]:
+                self.changes.apply(path, history.pop(), -1)
+                if not self.changes.by_file[path]:
+                    self._restore(path)
+        else:
+            self._change(path, edit)
+
+    def show_diff(self, text: str, whole: bool) -> None:
+        """The working tree's diff is the truth about the files in it, unless part of it was cut."""
+        shown: defaultdict[str, tuple[list[Line], list[Line]]] = defaultdict(lambda: ([], []))
+        for hunk in parse_patch(text):
+            if path := self._source_file(Edit(hunk.path, hunk.mode)):
+                old, new = code_lines("\n".join(hunk.old)), code_lines("\n".join(hunk.new))
+                shown[path][0].extend(old)
+                shown[path][1].extend(new)
+                self._locate(path, old, "\n".join([hunk.heading, *hunk.old, *hunk.new]), None)
+        for path, (old, new) in shown.items():
+            self._mark_edited(path)
+            if whole:
+                self.changes.clear(path)
+            self._reveal(path, difference(old, new))
+
+    def show_file(self, path: str, text: str) -> bool:
+        """Listings from before and after an edit show what it was, where the log does not. True if these did."""
+        if path not in self.gold_files:
+            self._listings.keep(path, text)
+        if path not in self._ever_unseen:
+            return False
+        change: dict[Line, int] = {}
+        for old, new in self._listings.compare(path, text):
+            self._locate(path, old, "", None)
+            change |= difference(old, new)
+        self._reveal(path, change)
+        return bool(change)
+
+    def _reveal(self, path: str, change: dict[Line, int]) -> None:
+        known = self.changes.by_file.get(path, {})
+        self.changes.apply(path, {line: count for line, count in change.items() if line not in known})
+        if path in self.unseen and change:
+            self.unseen.discard(path)
+            self._rate(change)
+
+    def _source_file(self, edit: Edit) -> str | None:
+        """The name of the edit's file, if it is source code."""
+        if file := self.gold_file(edit.path, edit.mode in ("write", "delete")):
+            return file
+        path = self._files.add(edit) if edit.mode in ("change", "write", "unseen") else self._files.find(edit.path)
+        if path is None:
+            return None
+        if edit.mode == "write":
+            self._written[path] = edit.new
+        if self._files.roles[path] == "test":
+            self.gold_test_files.update(file for file in self.gold.test_files if same_file(path, file))
+        return path if self._files.roles[path] == "source" else None
+
+    def _change(self, path: str, edit: Edit) -> None:
+        self._mark_edited(path)
+        self.gold_edits += path in self.gold_files
+        self.other_edits += path in self.other_files
+        new_text = self._written.get(self._files.find(edit.source) or "", "") if edit.source else edit.new
+        if not (edit.old or new_text or edit.lines):
+            self.unseen.add(path)
+            self._ever_unseen.add(path)
+            return
+        old, new = code_lines(edit.old), code_lines(new_text)
+        if edit.mode == "write":
+            self.changes.clear(path)
+            old = list(self.gold.numbered.get(path, {}).values())
+        elif edit.lines and edit.lines[1] >= edit.lines[0]:
+            numbered = self.gold.numbered.get(path, {})
+            old = [line for number, line in numbered.items() if edit.lines[0] <= number <= edit.lines[1]] or old
+        elif len(old) == 1 and len(new) <= 1:
+            old, new = self._whole_line(path, old[0], new[0] if new else ())
+        self._locate(path, old, f"{edit.old}\n{new_text}", edit.lines)
+        change = difference(old, new)
+        self.changes.apply(path, change)
+        self._history[path].append(change)
+        if change:
+            self._rate(change)
+
+    def _whole_line(self, path: str, old: Line, new: Line) -> tuple[list[Line], list[Line]]:
+        """An edit may replace part of a line. If the gold patch shows that line, apply the edit to all of it."""
+        for line in () if old in self.gold.old_lines else self.gold.numbered.get(path, {}).values():
+            for start in range(len(line) - len(old) + 1) if old[0] in line else ():
+                if line[start : start + len(old)] == old:
+                    return [line], [line[:start] + new + line[start + len(old) :]]
+        return [old], [new] if new else []
+
+    def _locate(self, path: str, old: list[Line], text: str, lines: tuple[int, int] | None) -> None:
+        if path not in self.gold.numbered:
+            return
+        self.names |= self.gold.names & defined_names(text)
+        for index, place in enumerate(self.gold.places):
+            near = lines and lines[0] - NEAR_LINES <= place.last and place.first <= max(lines) + NEAR_LINES
+            if place.path == path and (near or not place.first or not place.lines.isdisjoint(old)):
+                self.places.add(index)
+                self.names |= place.names
+
+    def _rate(self, change: dict[Line, int]) -> None:
+        self.latest_similarity = edit_similarity(change, self.gold)
+        self.best_similarity = max(self.best_similarity, self.latest_similarity)
+
+    def _mark_edited(self, path: str) -> None:
+        (self.gold_files if path in self.gold.numbered else self.other_files).add(path)
+
+    def _restore(self, path: str) -> None:
+        self.changes.clear(path)
+        self._history.pop(path, None)
+        self.places = {index for index in self.places if self.gold.places[index].path != path}
+        self.names = {name for index in self.places for name in self.gold.places[index].names}
+        for paths in (self.gold_files, self.other_files, self.unseen, self._ever_unseen):
+            paths.discard(path)
