@@ -1,37 +1,48 @@
 """Reads a benchmark folder. Whatever cannot be read becomes a Problem, and the rest still loads."""
 
-import csv
-import gzip
-import io
-import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
-import zstandard
 
 from earlycall.errors import InputError, StoredFormatError, require_format
+from earlycall.trajectories.files import READ_ERRORS, open_binary, read_lines, too_large
 from earlycall.trajectories.messages import split_messages
+from earlycall.trajectories.outcomes import read_outcomes
 from earlycall.trajectories.types import Outcome, Problem, Reference, Run
+
+__all__ = ["FORMAT_VERSION", "MANIFEST", "BenchmarkFolder", "open_binary", "parse_reference", "parse_run"]
 
 FORMAT_VERSION = 1
 MANIFEST = "benchmark.json"
+OUTCOMES = "outcomes.csv"
 SUFFIXES = (".jsonl", ".jsonl.gz", ".jsonl.zst")
+COMMITTED = ".committed"
+"""Holds the files of a finished import until they are moved into place. They take precedence meanwhile."""
 
 T = TypeVar("T")
+
+
+class StoredRun(NamedTuple):
+    file: Path
+    line: int
+    record: dict[str, Any]
+    run: Run
 
 
 class BenchmarkFolder:
     """Runs are streamed, so memory does not grow with the folder. `problems` fills as reading goes on."""
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str, *, may_be_empty: bool = False) -> None:
         self.path = Path(path)
         self.problems: list[Problem] = []
+        self._reported: set[Problem] = set()
         if not self.path.is_dir():
             raise InputError(f"{self.path} is not a folder")
         self._check_version()
-        if not (self.run_files() or self._task_files() or (self.path / "outcomes.csv").is_file()):
+        if not (may_be_empty or self.run_files() or self.task_files() or self._files(OUTCOMES)):
             raise InputError(
                 f"{self.path} has no runs/*.jsonl, tasks.jsonl or outcomes.csv: make it with `earlycall import`"
             )
@@ -41,77 +52,80 @@ class BenchmarkFolder:
         return self.path.resolve().name
 
     def run_files(self) -> list[Path]:
-        return sorted(file for file in self.path.glob("runs/*") if file.name.lower().endswith(SUFFIXES))
+        return [file for file in self._files("runs/[!.]*") if file.name.lower().endswith(SUFFIXES)]
+
+    def task_files(self) -> list[Path]:
+        return [file for suffix in SUFFIXES for file in self._files(f"tasks{suffix}")]
 
     def runs(self) -> Iterator[Run]:
+        return (stored.run for stored in self.stored_runs())
+
+    def stored_runs(self) -> Iterator[StoredRun]:
         seen: set[tuple[str, str, str]] = set()
-
-        def parse_new(record: dict[str, Any]) -> Run:
-            run = parse_run(record)
-            key = (run.agent, run.task_id, run.rollout)
-            if key in seen:
-                raise InputError(f"repeats rollout {run.rollout} of {run.agent} on {run.task_id}")
-            seen.add(key)
-            return run
-
         for file in self.run_files():
-            yield from self._records(file, parse_new)
+            for line, record, run in self._records(file, parse_run):
+                key = (run.agent, run.task_id, run.rollout)
+                if key in seen:
+                    self._report(file, line, f"repeats rollout {run.rollout} of {run.agent} on {run.task_id}")
+                else:
+                    seen.add(key)
+                    yield StoredRun(file, line, record, run)
 
     def references(self) -> dict[str, Reference]:
-        return {task.task_id: task for file in self._task_files() for task in self._records(file, parse_reference)}
+        return {task.task_id: task for file in self.task_files() for *_, task in self._records(file, parse_reference)}
 
     def outcomes(self) -> list[Outcome]:
-        file = self.path / "outcomes.csv"
-        if not file.is_file():
-            return []
-        with file.open(encoding="utf-8-sig", newline="") as stream:
-            return [
-                Outcome(
-                    row["agent"],
-                    row["task_id"],
-                    row["resolved"].lower() in ("1", "true"),
-                    int(row["steps"]) if row.get("steps") else None,
-                    float(row["cost_usd"]) if row.get("cost_usd") else None,
-                )
-                for row in csv.DictReader(stream)
-            ]
+        outcomes: list[Outcome] = []
+        for file in self._files(OUTCOMES):
+            try:
+                outcomes, problems = read_outcomes(file)
+            except InputError as error:
+                problems = [Problem(OUTCOMES, None, str(error).removeprefix(f"{file} "))]
+            for problem in problems:
+                self._report(file, problem.line, problem.cause)
+        return outcomes
 
-    def _task_files(self) -> list[Path]:
-        return [file for suffix in SUFFIXES if (file := self.path / f"tasks{suffix}").is_file()]
+    def _files(self, pattern: str) -> list[Path]:
+        found = {file.name: file for root in (self.path, self.path / COMMITTED) for file in root.glob(pattern)}
+        return [found[name] for name in sorted(found)]
 
     def _check_version(self) -> None:
-        manifest = self.path / MANIFEST
-        if not manifest.is_file():  # A folder that users put together themselves is version 1.
-            return
+        for manifest in self._files(MANIFEST):  # A folder that users put together themselves has none: version 1.
+            try:
+                version = orjson.loads(manifest.read_bytes())["format_version"]
+            except (orjson.JSONDecodeError, KeyError, TypeError) as error:
+                raise StoredFormatError(f"{manifest} is damaged: it should hold a format_version") from error
+            require_format(str(manifest), version, FORMAT_VERSION)
+
+    def _records(self, file: Path, parse: Callable[[dict[str, Any]], T]) -> Iterator[tuple[int, dict[str, Any], T]]:
+        number = 0
         try:
-            version = orjson.loads(manifest.read_bytes())["format_version"]
-        except (orjson.JSONDecodeError, KeyError, TypeError) as error:
-            raise StoredFormatError(f"{manifest} is damaged: it should hold a format_version") from error
-        require_format(str(manifest), version, FORMAT_VERSION)
+            for number, line in read_lines(file):
+                try:
+                    record = parse_line(line)
+                    yield number, record, parse(record)
+                except InputError as error:
+                    self._report(file, number, str(error))
+        except READ_ERRORS as error:
+            self._report(file, number + 1, f"the file is unreadable from here on: {error}")
 
-    def _records(self, file: Path, parse: Callable[[dict[str, Any]], T]) -> Iterator[T]:
-        name, number = str(file.relative_to(self.path)), 0
-        try:
-            with open_binary(file) as stream:
-                for number, line in enumerate(stream, 1):
-                    if line.isspace():
-                        continue
-                    try:
-                        record = orjson.loads(line.removeprefix(b"\xef\xbb\xbf"))
-                        if not isinstance(record, dict):
-                            raise InputError("the line is not a JSON object")
-                        yield parse(record)
-                    except (orjson.JSONDecodeError, InputError) as error:
-                        self.problems.append(Problem(name, number, str(error)))
-        except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
-            self.problems.append(Problem(name, number + 1, f"the file is unreadable from here on: {error}"))
+    def _report(self, file: Path, line: int | None, cause: str) -> None:
+        problem = Problem(str(file.relative_to(self.path)), line, cause)
+        if problem not in self._reported:  # Callers may read the folder more than once.
+            self._reported.add(problem)
+            self.problems.append(problem)
 
 
-def open_binary(file: Path) -> IO[bytes]:
-    """Open a file for reading, decompressed according to its suffix."""
-    if file.suffix.lower() == ".zst":
-        return io.BufferedReader(zstandard.open(file, "rb"), 1 << 20)
-    return gzip.open(file, "rb") if file.suffix.lower() == ".gz" else file.open("rb")  # type: ignore[return-value]
+def parse_line(line: bytes | None) -> dict[str, Any]:
+    if line is None:
+        raise too_large("the line")
+    try:
+        record = orjson.loads(line.removeprefix(b"\xef\xbb\xbf"))
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"the line is not valid JSON: {error.msg} at character {error.pos + 1}") from error
+    if not isinstance(record, dict):
+        raise InputError("the line is not a JSON object")
+    return record
 
 
 def parse_run(record: dict[str, Any]) -> Run:
@@ -137,7 +151,7 @@ def parse_reference(record: dict[str, Any]) -> Reference:
 
 def _name(record: dict[str, Any], key: str) -> str:
     value = record.get(key)
-    if not isinstance(value, str | int) or value == "":
+    if not isinstance(value, str | int) or isinstance(value, bool) or value == "":
         raise InputError(f"{key} is missing, or is not text")
     return str(value)
 
@@ -145,7 +159,8 @@ def _name(record: dict[str, Any], key: str) -> str:
 def _test_names(record: dict[str, Any], key: str) -> tuple[str, ...]:
     names = record.get(key) or []
     if isinstance(names, str):  # SWE-bench stores these lists as JSON text.
-        names = orjson.loads(names)
+        with suppress(orjson.JSONDecodeError):
+            names = orjson.loads(names)
     if not isinstance(names, list):
         raise InputError(f"{key} must be a list of test names")
     return tuple(map(str, names))

@@ -1,0 +1,105 @@
+"""Turns a file into records: a JSON document, the items of a JSON array, JSON lines, or Parquet rows."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from earlycall.errors import InputError
+from earlycall.trajectories import files
+
+_HEAD = 1 << 16
+_OPENS = re.compile(rb'\{\s*["}]|\[\s*[{\["\]]')
+_EVENT_LINE = re.compile(rb'^\{\s*"[^\n]*\}\s*$', re.MULTILINE)
+_BOM = b"\xef\xbb\xbf"
+
+
+class Record(NamedTuple):
+    line: int | None
+    value: Any
+    fault: str = ""
+
+
+def parse(text: bytes) -> Any:
+    """Python harnesses write NaN and lone surrogates, which the standard library reads and stricter parsers refuse."""
+    try:
+        return json.loads(text.decode("utf-8-sig", errors="replace"))
+    except json.JSONDecodeError as error:
+        at_end = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
+        raise InputError("the JSON is cut short" if at_end else f"the JSON is not valid: {error}") from error
+    except RecursionError as error:
+        raise InputError("the JSON is nested too deeply") from error
+    except ValueError as error:
+        raise InputError("the JSON holds a number with thousands of digits") from error
+
+
+def load(file: Path) -> Any:
+    return parse(files.read_whole(file))
+
+
+def records(file: Path) -> Iterator[Record]:
+    """Nothing, for a file that is neither JSON nor Parquet. Raises InputError for one that is broken as a whole."""
+    with files.open_binary(file) as stream:
+        head = stream.read(_HEAD).removeprefix(_BOM).lstrip()
+    named_json = bool({".json", ".jsonl", ".ndjson", ".traj"} & {suffix.lower() for suffix in file.suffixes[-2:]})
+    first, more = head.partition(b"\n")[0].rstrip(), b"\n" in head
+    if head.startswith(b"PAR1"):
+        yield from _rows(file)
+    elif _OPENS.match(head) and (not more or first.endswith((b"}", b"]"))) and _one_value_a_line(head):
+        yield from _lines(file)
+    elif _OPENS.match(head) and not (first.startswith(b'{"') and _EVENT_LINE.search(head)):
+        yield from _items(load(file))
+    elif _EVENT_LINE.search(head):  # A captured event stream, with a banner or a broken line on top.
+        yield from _lines(file)
+    elif named_json:
+        raise InputError("the file is not UTF-8 JSON" if head else "the file is empty")
+
+
+def _one_value_a_line(head: bytes) -> bool:
+    """In JSON Lines the second line starts a value too. In one document over many lines, a comma comes between."""
+    return not head.partition(b"\n")[2].lstrip().startswith((b",", b"]", b"}"))
+
+
+def _items(value: Any) -> Iterator[Record]:
+    return (Record(None, item) for item in (value if isinstance(value, list) else [value]))
+
+
+def _lines(file: Path) -> Iterator[Record]:
+    parsed = (_line(number, line) for number, line in files.read_lines(file))
+    found = (record for record in parsed if record)
+    first = next(found, None)
+    try:
+        second = next(found, None)
+    except files.READ_ERRORS:
+        yield from filter(None, [first])
+        raise
+    if first and not second and not first.fault:
+        yield from _items(first.value)
+    else:
+        yield from filter(None, [first, second])
+        yield from found
+
+
+def _line(number: int, line: bytes | None) -> Record | None:
+    if line is None:
+        return Record(number, None, str(files.too_large("the line")))
+    start = line[:200].removeprefix(_BOM).lstrip()
+    if not (start.startswith(b"{") or _OPENS.match(start)):  # Warnings get mixed into a captured stream.
+        return None
+    try:
+        return Record(number, parse(line))
+    except InputError as error:
+        return Record(number, None, str(error))
+
+
+def _rows(file: Path) -> Iterator[Record]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(file) as table:
+            rows = (row for batch in table.iter_batches(batch_size=16) for row in batch.to_pylist())
+            yield from (Record(number, row) for number, row in enumerate(rows, 1))
+    except pyarrow.ArrowException as error:
+        raise InputError(f"the Parquet file is damaged: {error}") from error

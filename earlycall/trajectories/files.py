@@ -1,0 +1,96 @@
+"""Opens plain and compressed files, and reads them within a size limit."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import zstandard
+
+from earlycall.errors import InputError
+
+MAX_BYTES = 512 << 20
+"""Of one JSON document, one line or one run, after decompression."""
+
+READ_ERRORS = (OSError, EOFError, zlib.error, zstandard.ZstdError)
+
+
+def open_binary(file: Path) -> IO[bytes]:
+    """Open a file for reading, decompressed according to its suffix."""
+    if file.suffix.lower() == ".zst":
+        return io.BufferedReader(_WholeZstd(file.open("rb")), 1 << 16)
+    return gzip.open(file, "rb") if file.suffix.lower() == ".gz" else file.open("rb")  # type: ignore[return-value]
+
+
+def too_large(what: str) -> InputError:
+    return InputError(f"{what} is over the limit of {MAX_BYTES / (1 << 20):,.0f} MiB")
+
+
+def read_whole(file: Path) -> bytes:
+    if file.stat().st_size > MAX_BYTES:
+        raise too_large("the file")
+    content = bytearray()
+    with open_binary(file) as stream:
+        while piece := stream.read(1 << 20):
+            content += piece
+            if len(content) > MAX_BYTES:
+                raise too_large("the file")
+    return bytes(content)
+
+
+def read_lines(file: Path) -> Iterator[tuple[int, bytes | None]]:
+    """The lines that are not blank, with their numbers. A line over the limit is None."""
+    with open_binary(file) as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(MAX_BYTES + 1), b""), 1):
+            if len(line) > MAX_BYTES:
+                complete = line.endswith(b"\n")
+                del line
+                yield number, None
+                if not complete:
+                    _skip_line(stream)
+            elif not line.isspace():
+                yield number, line
+
+
+def _skip_line(stream: IO[bytes]) -> None:
+    skipped = 0
+    while (piece := stream.readline(1 << 20)) and not piece.endswith(b"\n"):
+        skipped += len(piece)
+        if skipped > MAX_BYTES:  # A small compressed file can hold a line without end.
+            raise OSError("the line is more than twice the limit")
+
+
+class _WholeZstd(io.RawIOBase):
+    """zstandard's own reader takes the end of a truncated file for the end of the data."""
+
+    _PIECE = 4096  # Zstandard expands by 2**15 at most, so this bounds one call's output at 128 MiB.
+
+    def __init__(self, source: IO[bytes]) -> None:
+        self._source = source
+        self._frame: Any = None
+        self._input = b""
+        self._output = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._output:
+            piece, self._input = self._input or self._source.read(self._PIECE), b""
+            if not piece:
+                if self._frame is not None:
+                    raise EOFError("the compressed file is cut short")
+                return 0
+            self._frame = self._frame or zstandard.ZstdDecompressor().decompressobj()
+            self._output = memoryview(self._frame.decompress(piece))
+            if self._frame.eof:
+                self._input, self._frame = self._frame.unused_data, None
+        size = min(len(buffer), len(self._output))
+        buffer[:size], self._output = self._output[:size], self._output[size:]
+        return size
+
+    def close(self) -> None:
+        self._source.close()
+        super().close()
