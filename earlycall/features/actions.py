@@ -32,7 +32,7 @@ _NAME_RULES = {
     ActionKind.REMOVE: "delete remove rm",
     ActionKind.INSERT: "insert append",
     ActionKind.REPLACE: "edit multiedit replace apply+patch apply+diff file+change",
-    ActionKind.CREATE: "write+file create+file",
+    ActionKind.CREATE: "write create+file",
     ActionKind.GIT: "git",
     ActionKind.SHELL: "bash shell terminal exec execute",
 }
@@ -45,6 +45,7 @@ _QUERY_KEYS = ("pattern", "query", "regex", "url")
 _UNSEEN_MODES: dict[str, EditMode] = {"add": "write", "create": "write", "delete": "delete"}
 
 _ECHOED_CALL = re.compile(r"\[([\w-]++)\](?: (\{.*))?", re.DOTALL)
+_STRING_MEMBER = re.compile(r'"(\w++)": ?"([^"\\]*+)"')
 _FENCE = re.compile(r"^```([\w-]*+)[ \t]*+\r?\n(.*?)(?:^```|\Z)", re.DOTALL | re.MULTILINE)
 _SHELL_LANGUAGE = re.compile(r"\w*bash\w*|sh|shell|zsh")
 _TAGGED_CALL = re.compile(r"<function=([\w-]++)>(.*?)(?:</function>|\Z)", re.DOTALL)
@@ -90,8 +91,10 @@ def is_format_complaint(feedback: str) -> bool:
 def _decoded(arguments: str) -> dict[str, Any]:
     try:
         value = orjson.loads(arguments)
-    except orjson.JSONDecodeError:
-        value = arguments
+    except orjson.JSONDecodeError:  # A log may cut a long call short; the values before the cut still count.
+        value = dict(_STRING_MEMBER.findall(arguments, 0, 1000) if arguments.startswith("{") else ()) | {
+            "input": arguments
+        }
     return value if isinstance(value, dict) else {"input": value}
 
 
@@ -123,8 +126,8 @@ def _read_call(name: str, raw: dict[str, Any]) -> Action:
         action.edits.append(Edit(path, "undo" if kind is ActionKind.UNDO else "delete"))
     elif kind is None or kind in EDIT_KINDS:
         _read_edits(arguments, path, kind, action)
-    if not action.kinds:
-        action.kinds.add(kind or ActionKind.TOOL)
+    if not action.kinds:  # What writes without a path writes to something other than a file.
+        action.kinds.add(ActionKind.TOOL if kind is None or kind is ActionKind.CREATE else kind)
     return action
 
 
@@ -146,7 +149,8 @@ def _read_edits(arguments: dict[str, Any], path: str | None, kind: ActionKind | 
         elif content is not None or new is not None:
             add_file(action, target, content or new or "")
         elif kind is not None:
-            add_edits(action, [Edit(target, _UNSEEN_MODES.get(_first(part, ("kind", "type")) or "", "unseen"))])
+            verb = "create" if kind is ActionKind.CREATE else _first(part, ("kind", "type")) or ""
+            add_edits(action, [Edit(target, _UNSEEN_MODES.get(verb, "unseen"))])
 
 
 @lru_cache(maxsize=4096)

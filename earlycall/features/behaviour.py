@@ -8,7 +8,7 @@ from earlycall.features.feedback import ERROR_KINDS
 from earlycall.features.files import Files
 from earlycall.features.reading import Reading
 from earlycall.features.stalls import Loops
-from earlycall.features.types import EDIT_KINDS, READ_KINDS, Column
+from earlycall.features.types import EDIT_KINDS, READ_KINDS, WRITING_MODES, Column
 from earlycall.features.types import ActionKind as Kind
 from earlycall.trajectories.types import Step
 
@@ -17,12 +17,13 @@ _DIRECTED = {
     # Signs of trouble under any scaffold.
     -1: "source_files source_edits source_lines most_edits_to_a_file rejected_edits rejected_per_edit undos "
     "loops longest_loop last_loop loop_share error_streak longest_error_streak errors_after_edit "
+    "errors errors_per_step "
     "failures_latest failures_lowest failures_change failing_test_streak failed_after_source_edit",
     1: "has_source_edit passed_after_source_edit failures_improved",
 }
 # These count model calls, characters or tool habits, which differ between scaffolds for the same work.
 _LOCAL = {
-    -1: "errors errors_per_step tracebacks malformed failed_tests last_error last_traceback last_test_fail "
+    -1: "tracebacks malformed failed_tests last_error last_traceback last_test_fail "
     "last_rejected repeated_actions repeated_searches repeated_views",
     1: "passed_tests last_test_pass",
     0: "steps calls tools silent_steps prompt_size action_size feedback_size edits reads files_edited test_edits "
@@ -123,7 +124,7 @@ class Behaviour:
         values, paths = self.values, set()
         for action, answer in zip(reading.actions, reading.answers, strict=True):
             for edit in () if answer.rejected else action.edits:
-                if edit.mode in ("change", "write", "unseen"):
+                if edit.mode in WRITING_MODES:
                     paths.add(path := self._files.add(edit))
                     if self._files.roles[path] == "source":
                         self._source_lines += len(set(edit.old.splitlines()) ^ set(edit.new.splitlines()))

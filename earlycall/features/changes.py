@@ -38,9 +38,9 @@ class Changes:
 
     def __init__(self, gold: Gold, unprompted: frozenset[str]) -> None:
         self.added, self.removed = Match(gold.added), Match(gold.removed)
-        self.words, self.novel_words, self.unprompted_words = map(
-            Match, (gold.added_words, gold.novel_words, unprompted)
-        )
+        self.words, self.novel_words = Match(gold.added_words), Match(gold.novel_words)
+        self.unprompted_words, self.tested_words = Match(unprompted), Match(gold.tested_words)
+        self.new_names = Match(gold.new_names)
         self.grams, self.novel_grams = Match(gold.added_grams), Match(gold.novel_grams)
         self.removed_grams = Match(gold.removed_grams)
         self.by_file: dict[str, Counter[Line]] = {}
@@ -58,12 +58,10 @@ class Changes:
             self.words.change(line_words, amount)
             self.grams.change(line_grams, amount)
             self.removed_grams.change(line_grams, -amount)
-            for match, items in (
-                (self.novel_words, line_words),
-                (self.unprompted_words, line_words),
-                (self.novel_grams, line_grams),
-            ):
-                match.change(filter(match.wanted.__contains__, items), amount)
+            self.novel_grams.change(self.novel_grams.wanted & set(line_grams), amount)
+            if novel := self.novel_words.wanted & set(line_words):
+                for match in (self.novel_words, self.unprompted_words, self.tested_words, self.new_names):
+                    match.change(novel, amount)
 
     def clear(self, path: str) -> None:
         self.apply(path, dict(self.by_file.get(path, {})), -1)

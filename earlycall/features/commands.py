@@ -3,6 +3,7 @@
 import posixpath
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 from earlycall.features.patches import is_patch, patch_edits
 from earlycall.features.rewrites import script_edits, sed_edits
@@ -16,7 +17,8 @@ MAX_FILES = 20
 _PROGRAMS = {
     Kind.VIEW: "cat head tail less more nl sed awk bat wc od xxd hexdump strings file stat diff cmp jq cut readelf "
     "objdump open goto scroll_up scroll_down",
-    Kind.SEARCH: "grep egrep fgrep zgrep rg ag ack find fd ls tree locate which whereis search_dir search_file find_file",
+    Kind.SEARCH: "grep egrep fgrep zgrep rg ag ack find fd ls tree locate which whereis search_dir search_file "
+    "find_file",
     Kind.TEST: "pytest py.test tox nox nosetests unittest ctest jest vitest mocha rspec phpunit bats doctest",
     Kind.REMOVE: "rm rmdir unlink",
     Kind.SUBMIT: "submit",
@@ -36,6 +38,7 @@ _TEST_SCRIPT = re.compile(r"(?:run_?)?tests?(?:[_-][\w-]*+)?(?:\.\w++)?|[\w-]*_t
 _IN_PLACE = re.compile(r"-[A-Za-z0]{0,4}i.*|--in-place.*")
 _REVISION = re.compile(r"[0-9a-f]{7,40}|.*(?:[~^]|\.\.[^/]).*|main|master|origin/.*|--no-index")
 _SUBMIT = re.compile(r"[A-Z_]*+(?<=FINAL_OUTPUT)|TASK_COMPLETED?|SUBMIT")
+_MODE_KINDS = {"write": Kind.CREATE, "delete": Kind.REMOVE, "undo": Kind.UNDO, "restore": Kind.UNDO}
 _EDITOR_KINDS = {"view": Kind.VIEW, "create": Kind.CREATE, "insert": Kind.INSERT, "undo_edit": Kind.UNDO}
 
 
@@ -61,20 +64,16 @@ def read_commands(text: str, action: Action, depth: int = 0) -> None:
 def add_edits(action: Action, edits: list[Edit]) -> None:
     action.edits += edits
     for edit in edits:
-        if edit.mode in ("change", "unseen"):
-            inserts = edit.mode == "change" and not edit.old and not (edit.lines and edit.lines[1] >= edit.lines[0])
-            action.kinds.add(Kind.INSERT if inserts else Kind.REPLACE)
-        else:
-            action.kinds.add({"write": Kind.CREATE, "delete": Kind.REMOVE}.get(edit.mode, Kind.UNDO))
+        inserts = edit.mode == "change" and not edit.old
+        action.kinds.add(Kind.INSERT if inserts else _MODE_KINDS.get(edit.mode, Kind.REPLACE))
 
 
 def add_file(action: Action, path: str, content: str) -> None:
-    """A rewrite script or a patch counts as applied once it is written, since it is nearly always run at once."""
+    """A step that writes a rewrite script or a patch counts as the edit, since the step that runs it shows none."""
     add_edits(action, [Edit(path, "write", new=content)])
-    if path.endswith(".py"):
-        add_edits(action, script_edits(content))
-    elif path.endswith((".patch", ".diff")):
-        add_edits(action, patch_edits(content))
+    if path.endswith((".py", ".patch", ".diff")):
+        edits = script_edits(content) if path.endswith(".py") else patch_edits(content)
+        add_edits(action, [replace(edit, script=posixpath.basename(path)) for edit in edits])
 
 
 def _unwrapped(words: list[str]) -> list[str]:
@@ -147,13 +146,12 @@ def _read_program(program: str, arguments: list[str], command: Command, action: 
     elif program == "git":
         _read_git(arguments, command, action)
     elif program in ("patch", "apply_patch", "applypatch"):
-        _read_patch(next((word for word in arguments if is_patch(word)), _input(command)), action)
+        _read_patch(arguments, command, action)
     elif program.endswith("_editor") and len(operands) > 1:
         _read_editor(arguments, action)
     elif program in ("cp", "mv") and len(operands) == 2:
         action.kinds.add(Kind.SHELL)
-        backup = operands[0].startswith(operands[1]) and operands[0].endswith((".bak", ".orig", ".backup"))
-        action.edits.append(Edit(operands[1], "restore") if backup else Edit(operands[1], "write", source=operands[0]))
+        action.edits.append(Edit(operands[1], "copy", source=operands[0]))
     elif _is_test_script(program) or (program in _BUILD_TOOLS and {"test", "check"} & set(operands[:2])):
         action.kinds.add(Kind.TEST)
     elif command.piped_from is None:
@@ -165,7 +163,7 @@ def _is_test_script(path: str) -> bool:
 
 
 def _read_in_place(arguments: list[str], action: Action) -> None:
-    scripts = [word for flag, word in zip(arguments, arguments[1:], strict=False) if flag in ("-e", "-pe")]
+    scripts = [word for flag, word in pairwise(arguments) if flag in ("-e", "-pe")]
     operands = [word for word in _operands(arguments) if word not in scripts]
     script = "\n".join(scripts) if scripts else operands.pop(0) if operands else ""
     edits = sed_edits(script, "")
@@ -187,6 +185,8 @@ def _read_python(arguments: list[str], operands: list[str], command: Command, ac
     else:
         tests = _KINDS.get(first) is Kind.TEST or _is_test_script(first) or operands[1:2] in (["test"], ["pytest"])
         action.kinds.add(Kind.TEST if tests else Kind.RUN_PYTHON)
+        if first.endswith(".py"):
+            action.edits.append(Edit(first, "run"))
 
 
 def _read_git(arguments: list[str], command: Command, action: Action) -> None:
@@ -194,13 +194,13 @@ def _read_git(arguments: list[str], command: Command, action: Action) -> None:
         arguments = arguments[2 if arguments[0] in ("-C", "-c") else 1 :]
     verb, rest = (arguments[0], arguments[1:]) if arguments else ("", [])
     paths = [word for word in _operands(rest) if word != "HEAD"]
-    files = [path for path in paths if path == "." or "." in path[-6:] and not path[-1].isdigit()]
+    files = [path for path in paths if path == "." or ("." in path[-6:] and not path[-1].isdigit())]
     if verb in ("checkout", "restore") and files and "--staged" not in rest:
         add_edits(action, [Edit("" if path == "." else path, "restore") for path in files])
     elif verb == "reset" and "--hard" in rest:
         add_edits(action, [Edit("", "restore")])
     elif verb == "apply" and "--check" not in rest:
-        _read_patch(_input(command), action)
+        _read_patch(rest, command, action)
     elif verb in ("grep", "ls-files"):
         action.kinds.add(Kind.SEARCH)
     else:
@@ -209,8 +209,10 @@ def _read_git(arguments: list[str], command: Command, action: Action) -> None:
             action.diff = "part" if command.piped else "whole"
 
 
-def _read_patch(text: str, action: Action) -> None:
-    add_edits(action, edits := patch_edits(text))
+def _read_patch(arguments: list[str], command: Command, action: Action) -> None:
+    edits = patch_edits(next(filter(is_patch, arguments), _input(command)))
+    files = [command.input_file] if command.input_file else _operands(arguments)[-1:]
+    add_edits(action, edits or [Edit(file, "run") for file in files])
     if not edits:
         action.kinds.add(Kind.REPLACE)
 
@@ -218,7 +220,7 @@ def _read_patch(text: str, action: Action) -> None:
 def _read_editor(arguments: list[str], action: Action) -> None:
     """An editor tool called from the shell: `str_replace_editor VERB PATH --old_str ...`."""
     verb, path = arguments[:2]
-    options = dict(zip(arguments[2:], arguments[3:], strict=False))
+    options = dict(pairwise(arguments[2:]))
     kind = _EDITOR_KINDS.get(verb, Kind.REPLACE)
     action.kinds.add(kind)
     if kind is Kind.VIEW:

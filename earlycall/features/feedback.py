@@ -44,20 +44,24 @@ _PHRASES = (
 _OUTPUT_KEYS = ("output", "stdout", "output_head", "output_tail", "stderr", "text", "error")
 _CODE_KEYS = ("returncode", "return_code", "exit_code", "exitCode")
 _EXIT_CODE = re.compile(r"(?:exit(?:ed with)?[ _]?(?:code|status)|return ?code)[\"'>:= ]{1,4}(-?\d{1,3})\b")
+_JSON_EXIT_CODE = re.compile(rf'"(?:{"|".join(_CODE_KEYS)})": ?(\d{{1,3}})')
+_COLOUR = re.compile(r"\x1b\[[\d;?]{0,20}[a-zA-Z]")
 _TIMED_HEADER = re.compile(r"(?:(?:Chunk ID|Wall time|Exit code|Process|Original token count)[^\n]{0,60}\n)++Output:\n")
 _WRAPPING = re.compile(r"\s*+(?:(?:<returncode>-?\d++</returncode>|<output>|\(?[Ee]xit code:? -?\d++\)?)\s*+)*+")
 _TOOL_ERROR = re.compile(
-    r"\W{0,4}(?:<?tool_use_error|error(?:[:!]| (?:running|executing|calling|reading|in|while)\b|\s*+$)|failed\b|fatal:"
-    r"|(?:file|path|directory)[^\n]{0,150}(?:not found|not exist)|invalid |cannot |could not |unable to "
-    r"|the (?:arguments|parameters)[^\n]{0,60}invalid|[^\n]{0,40}\b(?:is out of range|request failed)"
+    r"\W{0,4}(?:<?tool_use_error|error(?:[:!]| (?:running|executing|calling|reading|in|while)\b|\s*+$)"
+    r"|failed\b|fatal:|(?:access|permission) denied|(?:file|path|directory|tool) [^\n]{0,150}(?:not found|not exist)"
+    r"|invalid |cannot |could not |unable to |[^\n]{0,40}\] error:|the (?:arguments|parameters)[^\n]{0,60}invalid"
+    r"|[^\n]{0,40}\b(?:is out of range|request failed)"
     r"|(?:cat|sed|ls|grep|rg|find|head|tail|nl|rm|bash|sh|/bin/\w++): )",
     re.IGNORECASE,
 )
 _REJECTION = re.compile(
-    r"no replacement was performed|(?:string|text|str)\b[^\n]{0,30}not found|could not find|no changes to (?:make|apply)"
+    r"no replacement was performed|(?:string|text|str)\b[^\n]{0,30}not found|could not find"
+    r"|no changes to (?:make|apply)|introduced new syntax error"
     r"|found (?:multiple|\d++) matches|verification failed|patch (?:failed|does not apply)|(?:corrupt|malformed) patch"
-    r"|hunk #\d++ failed|introduced new syntax error|must (?:first )?read|^sed: |(?:edit|write) failed",
-    re.IGNORECASE | re.MULTILINE,
+    r"|hunk #\d++ failed|must (?:first )?read|^sed: |(?:edit|write) failed",
+    re.IGNORECASE,
 )
 _RAISED = (re.compile(r"Error(?=:|\r?$)", re.MULTILINE), re.compile(r"Exception(?=:)"))
 _RAISED_NAME = re.compile(r"(?:E +|stderr: |\(exit code \d++\) )?(?:\w++\.)*+(\w*+)")
@@ -67,13 +71,14 @@ _UNITTEST = re.compile(r"Ran (\d{1,6}) tests? in [\d.]++s\s++(?:OK|FAILED \(([^)
 _UNITTEST_FAILED = re.compile(r"FAILED \(((?:failures|errors)=[^)\n]{0,100})\)")
 _UNITTEST_COUNT = re.compile(r"(?<!expected )(?:failures|errors)=(\d{1,6})")
 _JUNIT = re.compile(r"Tests run: (\d{1,6}), Failures: (\d{1,6})(?:, Errors: (\d{1,6}))?")
-_ALL_PASSED = re.compile(r"all (?:\w++ ){0,2}(?:tests?|checks?|cases) pass|\nok  ?\t|\npass\n")
+_FAILURE_LINES = ("\nFAILED ", "\nFAIL: ", "\nFAIL\n", ": FAIL\n", "--- FAIL")
+_ALL_PASSED = re.compile(r"all (?:\w++ ){0,2}(?:tests?|checks?|cases) pass|\nok  ?\t|[\n ]pass\n")
 
 
 @dataclass(slots=True)
 class Feedback:
     text: str
-    """Without its JSON wrapping or a header of timings."""
+    """Without its JSON wrapping, colour codes or a header of timings."""
     exit_code: int | None = None
     errors: set[str] = field(default_factory=set)
     traceback: bool = False
@@ -90,6 +95,8 @@ class Feedback:
 def read_feedback(raw: str, kinds: set[ActionKind]) -> Feedback:
     """Only what a program printed is scanned in full: a viewed file may quote any error."""
     feedback = _unwrapped(raw)
+    if "\x1b[" in feedback.text:
+        feedback.text = _COLOUR.sub("", feedback.text)
     text = feedback.text
     wrapping = _WRAPPING.match(text, 0, 200)
     start = text[wrapping.end() if wrapping else 0 :][:400]
@@ -103,7 +110,9 @@ def read_feedback(raw: str, kinds: set[ActionKind]) -> Feedback:
         lowered = start.partition("\n")[0].lower()
         missing = "not exist" in lowered or "not found" in lowered or "no such" in lowered
         feedback.errors.add("missing" if missing else "other")
-    if feedback.exit_code == 124:
+    if feedback.exit_code == -1:  # Several scaffolds' word for a command that has not ended.
+        feedback.exit_code = None
+    elif feedback.exit_code == 124:
         feedback.errors.add("timeout")
     if not EDIT_KINDS.isdisjoint(kinds):
         only_edits = kinds <= EDIT_KINDS
@@ -112,8 +121,12 @@ def read_feedback(raw: str, kinds: set[ActionKind]) -> Feedback:
 
 
 def _unwrapped(raw: str) -> Feedback:
-    if raw.startswith("{") and (feedback := _from_json(raw)):
-        return feedback
+    if raw.startswith(("{", '[{"')):
+        if feedback := _from_json(raw):
+            return feedback
+        if raw.startswith('{"'):  # JSON that the log cut short.
+            code = _JSON_EXIT_CODE.search(raw)
+            return Feedback(raw.replace("\\n", "\n"), int(code[1]) if code else None)
     # An exit code is reported on the first lines or the last; one in between is part of the output.
     header = _TIMED_HEADER.match(raw, 0, 400)
     head = header[0] if header else raw[:60]
@@ -126,12 +139,15 @@ def _from_json(raw: str) -> Feedback | None:
         record = orjson.loads(raw)
     except orjson.JSONDecodeError:
         return None
+    if isinstance(record, list):  # Content parts.
+        texts = [text for part in record if isinstance(part, dict) and isinstance(text := part.get("text"), str)]
+        record = {"text": "\n".join(texts)} if texts else {}
     parts = [part for key in _OUTPUT_KEYS if isinstance(part := record.get(key), str)]
     metadata = record.get("metadata")
     holder = metadata | record if isinstance(metadata, dict) else record
     feedback = Feedback("\n".join(parts) if parts else raw)
     feedback.exit_code = next((code for key in _CODE_KEYS if isinstance(code := holder.get(key), int)), None)
-    if feedback.exit_code is None and (code := _EXIT_CODE.search(feedback.text[:200].lower())):
+    if feedback.exit_code is None and (code := _EXIT_CODE.search(clip(feedback.text, 140).lower())):
         feedback.exit_code = int(code[1])
     failed = record.get("status") in ("error", "failed") or record.get("success") is False
     if not feedback.exit_code and (failed or record.get("error") or record.get("isError")):
@@ -171,7 +187,8 @@ def _read_tests(output: str, is_test: bool, feedback: Feedback) -> None:
             else:
                 failed += int(count)
     if not passed and not failed:
-        failed = output.count("\nFAILED ") + output.count("\nFAIL: ") + output.count("--- FAIL")
+        failed = sum(map(output.count, _FAILURE_LINES)) if "FAIL" in output else 0
+        failed += output.count("=\nERROR: ")
         passed = int(not failed and bool(_ALL_PASSED.search(output[-300:].lower())))
     if is_test and not passed and not failed:  # A plain script says how it went by how it ends.
         failed = int("assertion" in feedback.errors)

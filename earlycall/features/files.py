@@ -13,9 +13,9 @@ _TEST = re.compile(
     r"(?:^|/)(?:tests?|testing|__tests__|spec)/|(?:^|/)(?:test_|tests?\.|conftest\.)[^/]*+$|[_.](?:test|spec)\.\w++$"
 )
 _SCRATCH = re.compile(
-    r"(?:^|/)(?:repro(?:duc\w*+)?|debug_\w++|scratch\w*+)[_.][^/]*+$|^/tmp/[^/]++$|\.(?:bak|orig|log|tmp)$"
+    r"(?:^|/)(?:repro(?:duc[a-z]*+)?[_./]|(?:debug_|scratch)[^/]*+$)|^/tmp/[^/]++$|\.(?:bak|orig|log|tmp)$"
 )
-_NOTES = (".md", ".rst", ".txt", ".adoc")
+NOTES = (".md", ".rst", ".txt", ".adoc")
 
 
 def same_file(one: str, other: str) -> bool:
@@ -50,8 +50,8 @@ class Files:
         self._by_name[posixpath.basename(path)].append(path)
         if _TEST.search(path):
             self.roles[path] = "test"
-        elif path.endswith(_NOTES):
+        elif path.endswith(NOTES):
             self.roles[path] = "notes"
         else:
-            self.roles[path] = "scratch" if edit.mode == "write" or _SCRATCH.search(path) else "source"
+            self.roles[path] = "scratch" if edit.mode in ("write", "copy") or _SCRATCH.search(path) else "source"
         return path

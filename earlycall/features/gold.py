@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
-from earlycall.features.files import clean_path
+from earlycall.features.files import NOTES, clean_path
 from earlycall.features.patches import Hunk, parse_patch
 from earlycall.trajectories.types import Reference
 
@@ -23,6 +24,8 @@ _TEST_NAME = re.compile(r"\w+")
 _KEYWORDS = frozenset(
     re.findall(r"\w+", "if else elif for in is not and or def class return self import from as None True False")
 )
+_SYNTAX = _KEYWORDS | {"with", "while", "raise", "assert", "yield", "lambda", "except", "async", "await", "del"}
+_CODE_MARKS = frozenset("\"'=;{")
 
 Line = tuple[str, ...]
 """A line of code as its tokens, so that spacing and the style of quotes do not matter."""
@@ -30,11 +33,13 @@ Line = tuple[str, ...]
 
 def code_line(line: str) -> Line:
     line = line[:MAX_LINE_CHARACTERS].strip()
-    if line.startswith(("#", "//")):
+    if line.startswith(("#", "//", ">>>", ".. ", ":param", ":return")) or _is_prose(line):
         return ()
     if "#" in line or "//" in line:
         line = _TRAILING_COMMENT.sub("", line)
     tokens = tuple(_CODE_TOKEN.findall(line.rstrip(",\\")))
+    if tokens == ("return", "None"):
+        return ("return",)
     return tokens if any(map(is_word, tokens)) else ()
 
 
@@ -43,6 +48,18 @@ def code_lines(text: str) -> list[Line]:
     if '"""' in text:
         text = _DOCSTRING.sub("", text)
     return [line for line in map(code_line, text.split("\n", MAX_LINES)[:MAX_LINES]) if line]
+
+
+def _is_prose(line: str) -> bool:
+    """An edit may start inside a docstring. Code seldom has three plain words in a row outside quotes."""
+    if line.count(" ") < 2 or not _CODE_MARKS.isdisjoint(line):
+        return False
+    streak = 0
+    for word in line.split():
+        streak = streak + 1 if word.rstrip(".").isalpha() and word not in _SYNTAX else 0
+        if streak == 3:
+            return True
+    return False
 
 
 def is_word(token: str) -> bool:
@@ -55,7 +72,7 @@ def words(line: Line) -> list[str]:
 
 def grams(line: Line) -> list[Line]:
     """Token pairs and triples."""
-    return [*zip(line, line[1:], strict=False), *zip(line, line[1:], line[2:], strict=False)] or [line]
+    return [*pairwise(line), *zip(line, line[1:], line[2:], strict=False)] or [line]
 
 
 def difference(old: Iterable[Line], new: Iterable[Line]) -> dict[Line, int]:
@@ -84,6 +101,7 @@ class Place:
     last: int
     lines: frozenset[Line]
     names: frozenset[str]
+    listing: str
 
 
 class Gold:
@@ -91,6 +109,7 @@ class Gold:
 
     def __init__(self, reference: Reference) -> None:
         hunks = parse_patch(reference.patch)
+        hunks = [hunk for hunk in hunks if not hunk.path.endswith(NOTES)] or hunks  # No test grades documentation.
         self.files = tuple(dict.fromkeys(clean_path(hunk.path) for hunk in hunks))
         self.test_files = tuple(
             dict.fromkeys(
@@ -127,6 +146,11 @@ class Gold:
         known_words = {word for line in self.old_lines for word in line} | _KEYWORDS
         self.novel_words = self.added_words - known_words
         self.novel_grams = self.added_grams - {gram for line in self.old_lines for gram in grams(line)}
+        self.tested_words = self.novel_words.intersection(_TEST_NAME.findall(reference.test_patch))
+        self.new_names = frozenset(name for line in self.added for name in defined_names(" ".join(line))) - known_words
+        self.file_weights: Counter[str] = Counter()
+        for hunk, before, after in zip(hunks, old, new, strict=True):
+            self.file_weights[clean_path(hunk.path)] += len(difference(before, after))
         self.names = frozenset(name for place in self.places for name in place.names)
         self.symbols = (
             frozenset(
@@ -145,7 +169,14 @@ def gold_of(reference: Reference) -> Gold:
 def _place(hunk: Hunk, old: list[Line]) -> Place:
     names = defined_names("\n".join([hunk.heading, *hunk.old, *hunk.new]))
     distinctive = frozenset(line for line in old if not _KEYWORDS.issuperset(words(line)) and len(line) > 2)
-    return Place(clean_path(hunk.path), hunk.start, hunk.start + len(hunk.old), distinctive, frozenset(names))
+    return Place(
+        clean_path(hunk.path),
+        hunk.start,
+        hunk.start + len(hunk.old),
+        distinctive,
+        frozenset(names),
+        "\n".join(hunk.old),
+    )
 
 
 def _is_symbol(word: str) -> bool:

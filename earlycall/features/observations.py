@@ -42,7 +42,8 @@ def _for_failure(values: Mapping[str, float]) -> Iterator[str]:
         elif values["any_gold_file_edited"] and values["gram_recall"] < 0.2 and not values["edits_unseen"]:
             yield "its edits have little in common with the reference solution"
         if values["any_gold_file_edited"] and values["gold_files_missed"]:
-            yield f"it has not edited {values['gold_files_missed']:.0f} of the reference solution's {values['gold_files']:.0f} files"
+            missed, files = values["gold_files_missed"], values["gold_files"]
+            yield f"it has not edited {missed:.0f} of the reference solution's {files:.0f} files"
         if values["target_tests_failing"]:
             yield "a test that the fix must make pass was last seen failing"
         if values["steps"] >= 10 and values["gold_files"] and not values["gold_files_viewed"]:

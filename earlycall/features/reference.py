@@ -11,18 +11,18 @@ from earlycall.features.workspace import Workspace
 
 _SIMILARITIES = (
     "added_recall added_precision added_f1 removed_recall removed_precision word_recall word_precision "
-    "novel_word_recall unprompted_word_recall gram_recall gram_precision novel_gram_recall removed_gram_recall "
-    "patch_similarity best_patch_similarity latest_edit_similarity best_edit_similarity hunks_touched "
-    "functions_touched"
-).split()
-_GOLD = "gold_files gold_hunks gold_added gold_removed gold_novel_words"
+    "novel_word_recall unprompted_word_recall tested_word_recall new_name_recall gram_recall gram_precision "
+    "novel_gram_recall removed_gram_recall patch_similarity best_patch_similarity latest_edit_similarity "
+    "best_edit_similarity hunks_touched functions_touched"
+)
+_GOLD = "gold_files gold_hunks gold_added gold_removed gold_novel_words gold_new_names gold_unprompted_words"
 _PORTABLE = {
-    1: " ".join(_SIMILARITIES) + " gold_files_edited any_gold_file_edited all_gold_files_edited file_precision "
+    1: _SIMILARITIES + " gold_files_edited any_gold_file_edited all_gold_files_edited file_precision "
     "gold_files_viewed all_added_matched same_patch target_tests_passing novel_words_in_prompt added_in_prompt "
-    "gold_file_in_prompt",
+    "gold_file_in_prompt gold_weight_edited",
     -1: "other_files_edited other_edits gold_files_missed hunks_missed added_unmatched novel_words_unmatched "
     f"extra_lines similarity_lost size_gap target_tests_failing other_tests_failing {_GOLD}",
-    0: "size_ratio gold_edits edits_unseen",
+    0: "size_ratio gold_edits edits_unseen edits_at_hunks",
 }
 _LOCAL = "has_reference gold_failing_tests gold_passing_tests first_gold_edit since_gold_edit gold_test_files_edited"
 COLUMNS = (
@@ -58,6 +58,8 @@ class Overlap:
             gold_added=log1p(len(gold.added)),
             gold_removed=log1p(len(gold.removed)),
             gold_novel_words=log1p(len(gold.novel_words)),
+            gold_new_names=log1p(len(gold.new_names)),
+            gold_unprompted_words=log1p(len(unprompted)),
             gold_failing_tests=log1p(gold.test_counts[0]),
             gold_passing_tests=log1p(gold.test_counts[1]),
             novel_words_in_prompt=1 - len(unprompted) / max(len(gold.novel_words), 1),
@@ -73,8 +75,9 @@ class Overlap:
         gold_edits, changed = workspace.gold_edits, False
         for action, answer in zip(reading.actions, reading.answers, strict=True):
             for edit in () if answer.rejected else action.edits:
-                workspace.edit(edit)
-                changed = True
+                if edit.mode != "run" or not answer.is_error or len(action.edits) > 1:
+                    workspace.edit(edit)
+                    changed = True
             if action.diff != "none":
                 workspace.show_diff(
                     answer.text, action.diff == "whole" and "truncat" not in answer.text and "elided" not in answer.text
@@ -102,6 +105,9 @@ class Overlap:
         right, other = len(workspace.gold_files), len(workspace.other_files)
         self.values.update(
             gold_files_edited=right / max(len(gold.files), 1),
+            gold_weight_edited=sum(gold.file_weights[path] for path in workspace.gold_files)
+            / (gold.file_weights.total() or 1),
+            edits_at_hunks=workspace.placed_edits / max(workspace.gold_edits + workspace.other_edits, 1),
             any_gold_file_edited=right > 0,
             all_gold_files_edited=right == len(gold.files) > 0,
             gold_files_missed=len(gold.files) - right,
@@ -118,6 +124,7 @@ class Overlap:
         # A patch that only removes, only adds, or has no new word, is judged by the nearest measure that it has.
         gram_recall = changes.grams.recall(changes.removed_grams.recall())
         word_recall = changes.words.recall(gram_recall)
+        novel_recall = changes.novel_words.recall(word_recall)
         recall, precision = added.recall(removed.recall()), added.precision(removed.precision())
         size, gold_size = added.size + removed.size, len(gold.added) + len(gold.removed)
         ratio = log1p(size) - log1p(gold_size)
@@ -130,8 +137,10 @@ class Overlap:
             removed_precision=removed.precision(float(size > 0 and not gold.removed)),
             word_recall=word_recall,
             word_precision=changes.words.precision(precision),
-            novel_word_recall=changes.novel_words.recall(word_recall),
-            unprompted_word_recall=changes.unprompted_words.recall(changes.novel_words.recall(word_recall)),
+            novel_word_recall=novel_recall,
+            unprompted_word_recall=changes.unprompted_words.recall(novel_recall),
+            tested_word_recall=changes.tested_words.recall(novel_recall),
+            new_name_recall=changes.new_names.recall(novel_recall),
             gram_recall=gram_recall,
             gram_precision=changes.grams.precision(precision),
             novel_gram_recall=changes.novel_grams.recall(gram_recall),
@@ -155,7 +164,7 @@ class Overlap:
         )
         if values["edits_unseen"]:
             guess = UNKNOWN * values["gold_files_edited"]
-            values.update(dict.fromkeys(_SIMILARITIES, guess))
+            values.update(dict.fromkeys(_SIMILARITIES.split(), guess))
             values.update(
                 hunks_missed=(1 - guess) * len(gold.places),
                 added_unmatched=log1p((1 - guess) * len(gold.added)),

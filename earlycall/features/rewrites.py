@@ -24,7 +24,9 @@ _WRITTEN = re.compile(r"open\( *+(\w++) *+, *+(?:mode=)?(_\d++_)|\b(\w++)\)?\.wr
 _READ = re.compile(r"open\( *+(\w++) *+(?:\)|, *+encoding|, *+(?:mode=)?(_\d++_))|\b(\w++)\)?\.read_text\(")
 _REPLACED = re.compile(r"\.(replace|subn?)\(\s*+(\w++)\s*+,\s*+(\w++)")
 _SOUGHT = re.compile(r"\b(\w++) (?:not )?in \w|(?:find|index|with|search|match|compile|split)\(\s*+(\w++)|== *+(\w++)")
-_MESSAGE = re.compile(r"(?:print|exit|Exit|Error|Exception|open|Path)\(\s*+(\w++)(?: *+, *+(\w++))?|encoding=(\w++)")
+_MESSAGE = re.compile(
+    r"(?:print|exit|Exit|Error|Exception|open|Path|exists)\(\s*+(\w++)(?: *+, *+(\w++))?|encoding=(\w++)"
+)
 
 
 def sed_edits(script: str, path: str) -> list[Edit]:
@@ -40,19 +42,19 @@ def sed_edits(script: str, path: str) -> list[Edit]:
             old, position = _delimited(script, position + 1, delimiter := script[position])
             new, position = _delimited(script, position, delimiter)
             position = flags.end() if (flags := _SED_FLAGS.match(script, position)) else position
-            old = _literal_part(old)
+            whole_line, old = old.strip("^$") == ".*" and "&" not in new.replace("\\&", ""), _literal_part(old)
             new = unescape(re.sub(r"\\\d", "", re.sub(r"(?<!\\)&", "\0", new, count=4))).replace("\0", old, 4)
-            edits.append(Edit(path, old=old, new=new, lines=point))
+            edits.append(Edit(path, "splice", "", new, span) if whole_line else Edit(path, "change", old, new, point))
         elif letter in "aicr" and (text := _SED_TEXT.match(script, position)):
             position, new = text.end(), unescape(text[0].lstrip(" ").removeprefix("\\"))
             if letter == "c":
-                edits.append(Edit(path, old=anchor, new=new, lines=span))
+                edits.append(Edit(path, "splice", anchor, new, span))
             elif letter == "r":
                 edits.append(Edit(path, lines=point, source=new.strip()))
             else:
                 edits.append(Edit(path, old=anchor, new=f"{anchor}\n{new}", lines=point))
         elif letter == "d":
-            edits.append(Edit(path, old=anchor, lines=span))
+            edits.append(Edit(path, "splice", anchor, "", span))
     return edits or [Edit(path, "unseen")]
 
 
@@ -87,7 +89,9 @@ def script_edits(script: str) -> list[Edit]:
     sought = dict.fromkeys(values.get("".join(names), "") for names in _SOUGHT.findall(code))
     skipped = {path, *sought, *(values.get(name) for names in _MESSAGE.findall(code) for name in names)}
     new_text = [value for value in literals.values() if value not in skipped]
-    return [Edit(path, old="\n".join(sought), new="\n".join([*sought, *new_text]))]
+    if not any(map(str.strip, new_text)):
+        return [Edit(path, "unseen")]
+    return [Edit(path, "splice", "\n".join(sought), "\n".join([*sought, *new_text]))]
 
 
 def _literal_value(literal: str) -> str:

@@ -27,6 +27,7 @@ class Command:
     output: str = ""
     """The file that standard output goes to."""
     appends: bool = False
+    input_file: str = ""
     piped_from: "Command | None" = None
     piped: bool = False
 
@@ -48,6 +49,8 @@ def split_commands(text: str) -> list[Command]:
                 command.words.append(word)
             elif redirect in ("<<", "<<-"):
                 heredocs.append((command, word))
+            elif redirect == "<":
+                command.input_file = word
             elif redirect == "<<<":
                 command.stdin = word
             elif redirect in (">", ">>", "1>", "1>>") and not word.startswith("/dev/"):

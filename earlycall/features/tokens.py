@@ -4,7 +4,7 @@ import numba
 import numpy as np
 
 TOKEN_PATTERN = r"[a-z_][a-z0-9_]+|[^\x00-\x7f]"
-"""What `tokenise` finds in lower-cased text: ASCII words, and each other character. Bare numbers are mostly line numbers."""
+"""What `tokenise` finds in lower-cased text: ASCII words, and each other character. Numbers are left out."""
 
 STEP_CHARACTERS = 4_000
 PROMPT_CHARACTERS = 12_000

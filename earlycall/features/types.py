@@ -28,16 +28,23 @@ EDIT_KINDS = frozenset({ActionKind.CREATE, ActionKind.REPLACE, ActionKind.INSERT
 READ_KINDS = frozenset({ActionKind.VIEW, ActionKind.SEARCH})
 RUN_KINDS = frozenset({ActionKind.TEST, ActionKind.RUN_PYTHON, ActionKind.SHELL, ActionKind.WAIT})
 
-EditMode = Literal["change", "write", "unseen", "undo", "restore", "delete"]
+EditMode = Literal["change", "splice", "write", "unseen", "copy", "run", "undo", "restore", "delete"]
+WRITING_MODES = ("change", "splice", "write", "unseen")
 
 
 @dataclass(frozen=True, slots=True)
 class Edit:
-    """One change to one file. Lines that are in both `old` and `new` are context.
+    """One thing done to one file. Lines that are in both `old` and `new` are context.
 
-    The mode is `change` for a part of the file, `write` for all of it, `unseen` where only the path is logged, `undo`
-    for taking back the last edit, `restore` for taking back all of them (in every file if the path is empty), or
-    `delete`.
+    change    `old` becomes `new`
+    splice    whole lines, which `old` or `lines` only point at, become `new`
+    write     `new` is the whole file
+    unseen    the log has the path alone
+    copy      the file becomes a copy of `source`
+    run       the file is a script or a patch, and is applied
+    undo      the last edit is taken back
+    restore   all edits are taken back, in every file if the path is empty
+    delete    the file is removed
     """
 
     path: str
@@ -48,6 +55,8 @@ class Edit:
     """The first and last line replaced. For an insertion, last is first - 1."""
     source: str = ""
     """The file that the new text comes from, if it is not in the action."""
+    script: str = ""
+    """The script or patch file that makes this edit once it is run."""
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ HISTORY_STEPS = 9
 
 
 def view_head(prompt: str, gold: Gold | None) -> str:
-    """A scaffold's instructions often come before the task, so the reference's own statement is used if there is one."""
+    """A scaffold's instructions often come before the task, so the reference's statement is preferred."""
     task = gold.problem_statement if gold and gold.problem_statement else prompt
     return _plain(f"Task:\n{task[:700]}" + (f"\n\nReference solution:\n{gold.summary[:550]}" if gold else ""))
 

@@ -1,16 +1,21 @@
 """Follows a run's edits through the files that it touches: which are in the gold patch, and what changed where."""
 
+import posixpath
 from collections import defaultdict, deque
+from dataclasses import replace
+from itertools import chain, islice
+from math import inf
 
 from earlycall.features.changes import Changes, edit_similarity
 from earlycall.features.files import Files, clean_path, same_file
-from earlycall.features.gold import Gold, Line, code_lines, defined_names, difference
+from earlycall.features.gold import Gold, Line, code_line, code_lines, defined_names, difference
 from earlycall.features.listings import Listings
 from earlycall.features.patches import parse_patch
-from earlycall.features.types import Edit
+from earlycall.features.types import WRITING_MODES, Edit
 
 NEAR_LINES = 5
 UNDO_DEPTH = 20
+MAX_COMPARED_LINES = 300
 
 
 class Workspace:
@@ -23,11 +28,14 @@ class Workspace:
         """Edited source files whose edits the log does not show."""
         self.places: set[int] = set()
         self.names: set[str] = set()
-        self.gold_edits = self.other_edits = 0
+        self.gold_edits = self.other_edits = self.placed_edits = 0
         self.latest_similarity = self.best_similarity = 0.0
-        self._files, self._listings = Files(), Listings()
+        self._files, self._listings = Files(), Listings(gold)
         self._ever_unseen: set[str] = set()
         self._written: dict[str, str] = {}
+        self._backups: dict[str, dict[Line, int]] = {}
+        self._scripts: dict[str, list[Edit]] = {}
+        self._ran: set[str] = set()
         self._history: defaultdict[str, deque[dict[Line, int]]] = defaultdict(lambda: deque(maxlen=UNDO_DEPTH))
 
     def gold_file(self, path: str, whole: bool = False) -> str | None:
@@ -38,14 +46,21 @@ class Workspace:
         )
 
     def edit(self, edit: Edit) -> None:
-        if edit.mode == "restore" and not edit.path:
-            for path in [*self.gold_files, *self.other_files]:
-                self._restore(path)
+        if edit.mode == "write":  # Whatever script had this name is gone.
+            self._scripts.pop(name := posixpath.basename(edit.path), None)
+            self._ran.discard(name)
+        if edit.script:
+            self._scripts.setdefault(edit.script, []).append(replace(edit, script=""))
+        elif edit.mode == "run":
+            self._run(posixpath.basename(edit.path))
+        elif edit.mode == "copy":
+            self._copy(edit)
+        elif edit.mode == "restore" and not edit.path:
+            for file in [*self.gold_files, *self.other_files]:
+                self._restore(file)
+        elif (path := self._source_file(edit)) is None:
             return
-        path = self._source_file(edit)
-        if path is None:
-            return
-        if edit.mode == "restore" or (edit.mode == "delete" and path not in self.gold.files):
+        elif edit.mode == "restore" or (edit.mode == "delete" and path not in self.gold.files):
             self._restore(path)
         elif edit.mode == "undo":
             if history := self._history[path]:
@@ -59,7 +74,9 @@ class Workspace:
         """The working tree's diff is the truth about the files in it, unless part of it was cut."""
         shown: defaultdict[str, tuple[list[Line], list[Line]]] = defaultdict(lambda: ([], []))
         for hunk in parse_patch(text):
-            if path := self._source_file(Edit(hunk.path, hunk.mode)):
+            # Other files in the diff were changed by whoever set up the environment.
+            path = self.gold_file(hunk.path, whole=True) or self._files.find(hunk.path)
+            if path and (path in self.gold.numbered or path in self.other_files):
                 old, new = code_lines("\n".join(hunk.old)), code_lines("\n".join(hunk.new))
                 shown[path][0].extend(old)
                 shown[path][1].extend(new)
@@ -92,9 +109,9 @@ class Workspace:
 
     def _source_file(self, edit: Edit) -> str | None:
         """The name of the edit's file, if it is source code."""
-        if file := self.gold_file(edit.path, edit.mode in ("write", "delete")):
+        if file := self.gold_file(edit.path, edit.mode in ("write", "copy", "delete")):
             return file
-        path = self._files.add(edit) if edit.mode in ("change", "write", "unseen") else self._files.find(edit.path)
+        path = self._files.add(edit) if edit.mode in (*WRITING_MODES, "copy") else self._files.find(edit.path)
         if path is None:
             return None
         if edit.mode == "write":
@@ -102,6 +119,28 @@ class Workspace:
         if self._files.roles[path] == "test":
             self.gold_test_files.update(file for file in self.gold.test_files if same_file(path, file))
         return path if self._files.roles[path] == "source" else None
+
+    def _run(self, script: str) -> None:
+        """A script changes a file once, and again only after that file has been restored."""
+        if script not in self._ran:
+            self._ran.add(script)
+            for edit in self._scripts.get(script, ()):
+                self.edit(edit)
+
+    def _copy(self, edit: Edit) -> None:
+        """A copy of a source file remembers that file's changes, and brings them back if it is copied in again."""
+        source, path = self._files.find(edit.source) or "", self._source_file(edit)
+        if path is None:
+            original = self.gold_file(edit.source, whole=True) or source
+            if original not in self._written:
+                self._backups[self._files.add(edit)] = dict(self.changes.by_file.get(original, {}))
+        elif source in self._backups:
+            self._restore(path)
+            if self._backups[source]:
+                self._mark_edited(path)
+                self.changes.apply(path, self._backups[source])
+        else:
+            self._change(path, Edit(path, "write", new=self._written.get(source, "")))
 
     def _change(self, path: str, edit: Edit) -> None:
         self._mark_edited(path)
@@ -112,39 +151,62 @@ class Workspace:
             self.unseen.add(path)
             self._ever_unseen.add(path)
             return
-        old, new = code_lines(edit.old), code_lines(new_text)
         if edit.mode == "write":
             self.changes.clear(path)
-            old = list(self.gold.numbered.get(path, {}).values())
-        elif edit.lines and edit.lines[1] >= edit.lines[0]:
-            numbered = self.gold.numbered.get(path, {})
-            old = [line for number, line in numbered.items() if edit.lines[0] <= number <= edit.lines[1]] or old
-        elif len(old) == 1 and len(new) <= 1:
-            old, new = self._whole_line(path, old[0], new[0] if new else ())
-        self._locate(path, old, f"{edit.old}\n{new_text}", edit.lines)
+        old, new = self._old_and_new(path, edit, new_text)
+        self.placed_edits += self._locate(path, old, f"{edit.old}\n{new_text}", edit.lines)
         change = difference(old, new)
         self.changes.apply(path, change)
         self._history[path].append(change)
         if change:
             self._rate(change)
 
-    def _whole_line(self, path: str, old: Line, new: Line) -> tuple[list[Line], list[Line]]:
-        """An edit may replace part of a line. If the gold patch shows that line, apply the edit to all of it."""
-        for line in () if old in self.gold.old_lines else self.gold.numbered.get(path, {}).values():
-            for start in range(len(line) - len(old) + 1) if old[0] in line else ():
-                if line[start : start + len(old)] == old:
-                    return [line], [line[:start] + new + line[start + len(old) :]]
-        return [old], [new] if new else []
+    def _old_and_new(self, path: str, edit: Edit, new_text: str) -> tuple[list[Line], list[Line]]:
+        old, new = code_lines(edit.old), code_lines(new_text)
+        numbered = self.gold.numbered.get(path, {})
+        if len(old) == 1 and old[0] not in self.gold.old_lines and (found := self._whole_line(path, old[0])):
+            line, start = found
+            if edit.mode == "change":
+                new = new or [()]
+                new[0] = line[:start] + new[0]
+                new[-1] += line[start + len(old[0]) :]
+            return [line], [line if part == old[0] else part for part in new if part]
+        if edit.mode == "change":
+            return old, new
+        if edit.mode == "write" or edit.lines:
+            first, last = edit.lines or (0, inf)
+            old = [line for number, line in numbered.items() if first <= number <= last] or old
+        # The action does not say which lines it replaces, so a new line that the file had already is just context.
+        texts = new_text.split("\n", MAX_COMPARED_LINES)[:MAX_COMPARED_LINES]
+        kept = {code_line(text) for text in texts if self._listings.has_line(path, text)} | self.gold.old_lines
+        kept -= {*old, *self.gold.added}
+        return old, [line for line in new if line not in kept]
 
-    def _locate(self, path: str, old: list[Line], text: str, lines: tuple[int, int] | None) -> None:
+    def _whole_line(self, path: str, part: Line) -> tuple[Line, int] | None:
+        """An edit may name part of a line. Find that line among those just added, or those the gold patch shows."""
+        changed = self.changes.by_file.get(path, {})
+        if changed.get(part, 0) > 0:
+            return None
+        added = (line for line in islice(reversed(changed), MAX_COMPARED_LINES) if changed[line] > 0)
+        for line in chain(added, self.gold.numbered.get(path, {}).values()):
+            for start in range(len(line) - len(part) + 1) if part[0] in line else ():
+                if line[start : start + len(part)] == part:
+                    return line, start
+        return None
+
+    def _locate(self, path: str, old: list[Line], text: str, lines: tuple[int, int] | None) -> bool:
+        """Note the gold hunks that an edit touches. True if there is one."""
         if path not in self.gold.numbered:
-            return
+            return False
+        touches = False
         self.names |= self.gold.names & defined_names(text)
         for index, place in enumerate(self.gold.places):
             near = lines and lines[0] - NEAR_LINES <= place.last and place.first <= max(lines) + NEAR_LINES
             if place.path == path and (near or not place.first or not place.lines.isdisjoint(old)):
                 self.places.add(index)
                 self.names |= place.names
+                touches = True
+        return touches
 
     def _rate(self, change: dict[Line, int]) -> None:
         self.latest_similarity = edit_similarity(change, self.gold)
@@ -156,6 +218,7 @@ class Workspace:
     def _restore(self, path: str) -> None:
         self.changes.clear(path)
         self._history.pop(path, None)
+        self._ran.clear()
         self.places = {index for index in self.places if self.gold.places[index].path != path}
         self.names = {name for index in self.places for name in self.gold.places[index].names}
         for paths in (self.gold_files, self.other_files, self.unseen, self._ever_unseen):
