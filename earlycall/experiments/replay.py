@@ -1,0 +1,150 @@
+"""Replays held-out runs against a fitted predictor, as a live evaluation would meet them."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from earlycall.features import Corpus
+from earlycall.stopping.channel import SCOPES
+from earlycall.stopping.cohort import FINISHED, Cohort, look_steps, play_default, play_paper
+from earlycall.stopping.dataset import Dataset
+from earlycall.stopping.decision import Grade
+from earlycall.stopping.predictor import Predictor
+from earlycall.stopping.prefixes import PrefixTable
+from earlycall.stopping.rule import NO_CALL, Thresholds, extend_streak
+from earlycall.stopping.score import RunRecord, estimate_score
+from earlycall.stopping.settings import Recipe
+from earlycall.trajectories.types import Run
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """One agent's held-out runs, scored at every look by a predictor that never saw them."""
+
+    runs: pl.DataFrame
+    cohort: Cohort
+    known: Thresholds
+    unknown: Thresholds
+
+
+def score_held_out(predictor: Predictor, test: Dataset) -> list[HeldOut]:
+    # A result with no step count is one unit of work: it can be skipped, but not cut short.
+    results = test.results.with_columns(pl.col("steps").fill_null(1))
+    history, held = predictor.history, []
+    thresholds = [predictor.channel(scope).rehearsal.thresholds for scope in SCOPES]
+    for runs in results.partition_by("agent"):
+        tasks = runs["task_id"].to_list()
+        looks = _look_logits(predictor, test.corpus, runs["row"].to_list(), tasks)
+        facts, spread = (history.facts(tasks), history.ability_variance) if history else (None, 1.0)
+        cohort = Cohort.of(runs["resolved"].to_numpy(), runs["steps"].to_numpy(), looks, facts, spread)
+        held.append(HeldOut(runs, cohort, *thresholds))
+    return held
+
+
+def replay(
+    held: Sequence[HeldOut],
+    recipe: Recipe,
+    orders: int,
+    adjust: Callable[[Thresholds], Thresholds] = lambda thresholds: thresholds,
+) -> pl.DataFrame:
+    """One row for each run in each order. `stop_step` and `predicted` are null for a run that finished."""
+    frames = []
+    for order in range(orders):
+        for part in held:
+            count, facts = len(part.runs), part.cohort.facts
+            if facts is None:
+                played, evidence = play_paper(part.cohort, recipe, adjust(part.unknown)), {}
+            else:
+                # Seeded by name, so that an agent's replay does not depend on which others are held out.
+                name = zlib.crc32(f"{part.runs['agent'][0]} {part.runs['task_id'][0]}".encode())
+                rng = np.random.default_rng([recipe.seed, order, name])
+                thresholds = adjust(part.known), adjust(part.unknown)
+                played = play_default(part.cohort, recipe, *thresholds, rng.permutation(count), rng.random(count))
+                evidence = {"easiness": facts.easiness, "variance": facts.variance, "known": facts.known * 1.0}
+                evidence["shift"] = played.shift
+            columns = {**played._asdict(), **evidence, "halted": played.halted}
+            frames.append(part.runs.with_columns(order=order).hstack(pl.DataFrame(columns)))
+    return (
+        pl.concat(frames)
+        .with_columns(call=pl.when(pl.col("stop") != FINISHED).then("predicted"))
+        .with_columns(stop_step=pl.when("halted").then("stop"), predicted=pl.when("halted").then("predicted"))
+        .drop("stop", "halted")
+    )
+
+
+def estimate_rates(decisions: pl.DataFrame, corrected: bool) -> pl.DataFrame:
+    """Each agent's reported rate in each order. The grades of halted runs are withheld, as they would be live."""
+    keys = [key for key in ("easiness", "variance", "known", "shift") if key in decisions.columns]
+    rows = []
+    for (order, agent), runs in decisions.partition_by("order", "agent", as_dict=True).items():
+        score = estimate_score([_record(run, keys) for run in runs.iter_rows(named=True)])
+        estimate = score.estimate if corrected else score.plain
+        rows.append(
+            {
+                "order": order,
+                "agent": agent,
+                "estimate": estimate,
+                "low": min(score.low, estimate),
+                "high": max(score.high, estimate),
+                "plain": score.plain,
+                "doubly_robust": score.doubly_robust,
+                "true": runs["resolved"].mean(),
+            }
+        )
+    return pl.DataFrame(rows)
+
+
+def replay_live(
+    predictor: Predictor, runs: Sequence[Run], grades_at_start: Sequence[Sequence[Grade]]
+) -> list[int | None]:
+    """Where each run would be called, given the grades known at its start, by the batch feature path."""
+    recipe = predictor.recipe
+    corpus = Corpus.build((run.prefix() for run in runs), predictor.references, text=recipe.needs_text)
+    looks = _look_logits(predictor, corpus, list(range(len(runs))), [run.task_id for run in runs])
+    stops: list[int | None] = []
+    for run, grades, logits in zip(runs, grades_at_start, looks, strict=True):
+        outlook, streak, previous = predictor.outlook(run.task_id, grades), 0, NO_CALL
+        stops.append(None)
+        pairs = logits if len(logits) else [(0.0, 0.0)]
+        for step, pair in zip(look_steps(len(run.steps), recipe), pairs, strict=False):
+            first_look = recipe.name == "default" and step == recipe.min_step
+            current = outlook.judge(pair[0], pair[1], first_look)[2]
+            streak, previous = extend_streak(streak, previous, current), current
+            if streak >= (1 if first_look else recipe.patience):
+                stops[-1] = int(step)
+                break
+    return stops
+
+
+def _record(run: dict, evidence_keys: list[str]) -> RunRecord:
+    halted = run["stop_step"] is not None
+    return RunRecord(
+        task_id=run["task_id"],
+        resolved=None if halted else run["resolved"],
+        halted=halted,
+        audited=run["audited"],
+        predicted=run["call"],
+        p_success=run["p_success"],
+        evidence={key: run[key] for key in evidence_keys},
+        audit_rate=run["audit_rate"],
+    )
+
+
+def _look_logits(predictor: Predictor, corpus: Corpus, rows: list[int | None], tasks: list[str]) -> list[np.ndarray]:
+    looks = [np.zeros((0, 2))] * len(rows)
+    for scope, channel in predictor.channels.items():
+        chosen = [n for n, row in enumerate(rows) if row is not None and predictor.scope(tasks[n]) == scope]
+        corpus_rows = np.array([rows[n] for n in chosen], np.int64)
+        steps = [look_steps(corpus.lengths[row], predictor.recipe) for row in corpus_rows]
+        if channel.backbone is None or predictor.layer is None or not any(map(len, steps)):
+            continue
+        table = PrefixTable.build(predictor.layer, corpus, corpus_rows, steps)
+        logits = channel.logits(table.inputs(np.arange(len(table.step)), channel.columns))
+        if scope == "known":
+            logits[table.step == 0] = 0
+        for n, part in zip(chosen, np.split(logits, np.cumsum([len(s) for s in steps])[:-1]), strict=True):
+            looks[n] = part
+    return looks

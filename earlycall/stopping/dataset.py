@@ -1,0 +1,105 @@
+"""A benchmark folder made ready for fitting, and views of it that leave agents or tasks out."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from earlycall.features import Corpus
+from earlycall.stopping.usage import step_usage
+from earlycall.trajectories.folder import BenchmarkFolder
+from earlycall.trajectories.types import Prefix, Problem, Reference, Run
+
+_KEY = {"agent": pl.String, "task_id": pl.String}
+_RUN_SCHEMA = {"row": pl.Int64, **_KEY, "rollout": pl.String, "resolved": pl.Boolean, "steps": pl.Int64}
+_OUTCOME_SCHEMA = {**_KEY, "resolved": pl.Boolean, "steps": pl.Int64, "cost_usd": pl.Float64}
+
+_SAMPLES_PER_AGENT = 4
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    fingerprint: str
+    runs: pl.DataFrame
+    """Labelled runs. `row` indexes `corpus` and `usage`, which hold no label and are shared by every view."""
+    outcomes: pl.DataFrame
+    """Rows of outcomes.csv, less those that repeat a run."""
+    corpus: Corpus
+    usage: list[tuple[np.ndarray, bool]]
+    references: Mapping[str, Reference]
+    samples: Mapping[str, list[Prefix]]
+    """A few whole runs of each agent, for timing live decisions."""
+    problems: tuple[Problem, ...] = ()
+
+    @classmethod
+    def load(cls, folder: Path | str, *, text: bool = True, progress: Callable[[int], None] | None = None) -> Self:
+        source = BenchmarkFolder(folder)
+        return cls.of(source, source.runs(), text=text, progress=progress)
+
+    @classmethod
+    def of(
+        cls,
+        source: BenchmarkFolder,
+        runs: Iterable[Run],
+        *,
+        text: bool = True,
+        progress: Callable[[int], None] | None = None,
+    ) -> Self:
+        """The folder's tasks and outcomes, with these runs."""
+        rows: list[tuple[object, ...]] = []
+        usage = []
+        samples: dict[str, list[Prefix]] = {}
+
+        def labelled() -> Iterator[Prefix]:
+            for run in runs:
+                if run.resolved is not None:
+                    rows.append((len(rows), run.agent, run.task_id, run.rollout, run.resolved, len(run.steps)))
+                    if len(samples.setdefault(run.agent, [])) < _SAMPLES_PER_AGENT:
+                        samples[run.agent].append(run.prefix())
+                    usage.append(step_usage(run))
+                    yield run.prefix()
+
+        references = source.references()
+        corpus = Corpus.build(labelled(), references, text=text, progress=progress)
+        table = pl.DataFrame(rows, schema=_RUN_SCHEMA, orient="row")
+        outcomes = pl.DataFrame([astuple(o) for o in source.outcomes()], schema=_OUTCOME_SCHEMA, orient="row")
+        outcomes = outcomes.join(table, on=list(_KEY), how="anti", maintain_order="left")
+        problems = tuple(source.problems)
+        return cls(source.name, _fingerprint(source), table, outcomes, corpus, usage, references, samples, problems)
+
+    @property
+    def results(self) -> pl.DataFrame:
+        """Runs and outcomes in one table. An outcome has no `row`, and its rollout is its turn at the task."""
+        turn = pl.int_range(pl.len()).over(list(_KEY)).cast(pl.String)
+        return pl.concat([self.runs, self.outcomes.with_columns(rollout=turn)], how="diagonal")
+
+    def without_agent(self, agent: str) -> Self:
+        return self._where(pl.col("agent") != agent)
+
+    def only_agent(self, agent: str) -> Self:
+        return self._where(pl.col("agent") == agent)
+
+    def without_tasks(self, task_ids: Iterable[str]) -> Self:
+        return self._where(~pl.col("task_id").is_in(list(task_ids)))
+
+    def only_tasks(self, task_ids: Iterable[str]) -> Self:
+        return self._where(pl.col("task_id").is_in(list(task_ids)))
+
+    def without_outcomes(self) -> Self:
+        return replace(self, outcomes=self.outcomes.clear())
+
+    def _where(self, condition: pl.Expr) -> Self:
+        return replace(self, runs=self.runs.filter(condition), outcomes=self.outcomes.filter(condition))
+
+
+def _fingerprint(source: BenchmarkFolder) -> str:
+    digest = hashlib.sha256()
+    for file in (*source.run_files(), *sorted(source.path.glob("tasks.jsonl*")), *source.path.glob("outcomes.csv")):
+        with file.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()[:16]

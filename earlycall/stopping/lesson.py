@@ -1,0 +1,146 @@
+"""One learning problem for a backbone: its rows, targets, weights and folds, which no hyperparameter changes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import log_expit
+
+from earlycall.backbones import backbone_class
+from earlycall.backbones.protocol import Backbone, Examples
+from earlycall.features import FeatureLayer
+from earlycall.stopping.calibration import Platt, fit_platt
+from earlycall.stopping.cohort import trajectory_shift
+from earlycall.stopping.folds import deal
+from earlycall.stopping.prefixes import PrefixTable
+from earlycall.stopping.settings import PAPER_MIN_STEPS, Recipe
+
+_VALIDATION_SHARE = 5
+"""One task in this many is kept back for early stopping."""
+_MIN_AGENTS_FOR_AGENT_FOLDS = 3
+_OFFSET_PARAMETERS: dict[str, dict[str, Any]] = {
+    # A correction to history rests on a few thousand outcomes, however many prefixes they are cut into.
+    "lightgbm": {"learning_rate": 0.06, "num_leaves": 8, "num_iterations": 300, "early_stopping_round": 25},
+}
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    scores: np.ndarray
+    """Raw scores for each prefix; NaN where none was needed, or its run was in no fold."""
+    scored_runs: np.ndarray
+    calibration: tuple[Platt, Platt]
+    backbone: Backbone | None
+    """With a single fold, the backbone that made the scores."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    runs: pl.DataFrame
+    table: PrefixTable
+    columns: np.ndarray
+    directions: np.ndarray | None
+    targets: np.ndarray
+    weights: np.ndarray
+    offsets: np.ndarray | None
+    folds: list[np.ndarray]
+    """For each fold, which runs it holds out."""
+
+    def fit(self, recipe: Recipe, runs: np.ndarray | None = None) -> Backbone:
+        """Fit on the marked runs, or on all, keeping some of their tasks back for early stopping."""
+        runs = np.ones(len(self.runs), bool) if runs is None else runs
+        kept_back = _validation_runs(self.runs, recipe.seed)
+        if not (runs & ~kept_back).any():
+            kept_back = ~runs
+        defaults = {} if self.offsets is None else _OFFSET_PARAMETERS.get(recipe.backbone, {})
+        backbone = backbone_class(recipe.backbone)({**defaults, **recipe.parameters}, recipe.seed)
+        limit = recipe.max_prefixes
+        train = self._examples(runs & ~kept_back, limit, recipe.seed)
+        validation = self._examples(runs & kept_back, limit and limit // _VALIDATION_SHARE, recipe.seed)
+        backbone.fit(train, validation, self.directions)
+        return backbone
+
+    def cross_fit(self, recipe: Recipe, after_fold: Callable[[int, float], None] | None = None) -> OutOfFold:
+        """Score each fold with a backbone that never saw it. `after_fold` gets its number and log loss."""
+        scores = np.full((len(self.weights), 2), np.nan)
+        past = self.table.step - recipe.min_step
+        looks = (past >= 0) & (past % recipe.stride == 0)
+        single = len(self.folds) == 1
+        for number, held in enumerate(self.folds):
+            backbone = self.fit(recipe, None if single else ~held)
+            rows = np.flatnonzero(held[self.table.run] & looks)
+            if len(rows):
+                scores[rows] = backbone.score(self.table.inputs(rows, self.columns))
+            if after_fold:
+                after_fold(number, self._loss(rows, scores[rows]))
+        return OutOfFold(scores, np.any(self.folds, axis=0), self._calibrate(scores), backbone if single else None)
+
+    def _examples(self, runs: np.ndarray, limit: int | None, seed: int) -> Examples:
+        rows = np.flatnonzero(runs[self.table.run] & (self.weights > 0))
+        weights = self.weights[rows]
+        if limit and len(rows) > limit:
+            # Each prefix is kept with a chance that follows its weight, and weighted up by that chance.
+            chances = np.minimum(limit * weights / weights.sum(), 1)
+            kept = np.random.default_rng(seed).random(len(rows)) < chances
+            rows, weights = rows[kept], (weights / chances)[kept]
+        return Examples(self.table.inputs(rows, self.columns), self.targets[rows], weights, self._offset_pairs(rows))
+
+    def _offset_pairs(self, rows: np.ndarray) -> np.ndarray:
+        return np.zeros((len(rows), 2)) if self.offsets is None else np.outer(self.offsets[rows], (1, -1))
+
+    def _loss(self, rows: np.ndarray, scores: np.ndarray) -> float:
+        logits = scores + self._offset_pairs(rows)
+        losses = -log_expit(np.where(self.targets[rows], logits, -logits)).mean(axis=1)
+        return float(losses @ self.weights[rows] / max(self.weights[rows].sum(), 1e-12))
+
+    def _calibrate(self, scores: np.ndarray) -> tuple[Platt, Platt]:
+        rows = ~np.isnan(scores[:, 0])
+        scores, targets, weights = scores[rows], self.targets[rows], self.weights[rows]
+        if self.offsets is None:
+            return fit_platt(scores[:, 0], targets[:, 0], weights), fit_platt(scores[:, 1], targets[:, 1], weights)
+        both = fit_platt(trajectory_shift(scores), targets[:, 0], weights, self.offsets[rows])
+        return both, both
+
+
+def paper_lesson(runs: pl.DataFrame, table: PrefixTable, layer: FeatureLayer, recipe: Recipe) -> Lesson:
+    resolved, steps = runs["resolved"].to_numpy()[table.run], runs["steps"].to_numpy()[table.run]
+    late = table.step >= PAPER_MIN_STEPS
+    targets = np.column_stack([resolved & late, ~resolved & late])
+    weights = (steps >= PAPER_MIN_STEPS) / (steps + 1)
+    folds = _folds(runs, "task_id", recipe.folds if recipe.threshold is None else 1, recipe.seed)
+    return Lesson(runs, table, np.arange(len(layer.names)), None, targets, weights, None, folds)
+
+
+def offset_lesson(
+    runs: pl.DataFrame, table: PrefixTable, layer: FeatureLayer, recipe: Recipe, logits: np.ndarray, known_tasks: bool
+) -> Lesson:
+    """Learn what the trajectory adds to each run's `logits`.
+
+    On known tasks the new thing is the agent, so folds hold out agents, and only features that carry across
+    scaffolds are used. On unknown tasks the folds hold out tasks.
+    """
+    resolved = runs["resolved"].to_numpy()[table.run]
+    rollouts = runs.select(pl.len().over("agent", "task_id")).to_series().to_numpy()[table.run]
+    # The paper's 1/(T+1) depends on the future: it favours short runs, which succeed more, and biases early scores.
+    weights = (table.step < runs["steps"].to_numpy()[table.run]) / (10 + table.step) / np.sqrt(rollouts)
+    usable = np.ones(len(layer.names), bool)
+    if known_tasks:
+        usable = layer.portable | (np.array(layer.families) == "text")
+        weights = weights * (table.step > 0)
+    by_agent = known_tasks and runs["agent"].n_unique() >= _MIN_AGENTS_FOR_AGENT_FOLDS
+    folds = _folds(runs, "agent" if by_agent else "task_id", recipe.folds, recipe.seed)
+    targets = np.column_stack([resolved, ~resolved])
+    columns = np.flatnonzero(usable)
+    return Lesson(runs, table, columns, layer.directions[columns], targets, weights, logits[table.run], folds)
+
+
+def _folds(runs: pl.DataFrame, group: str, count: int, seed: int) -> list[np.ndarray]:
+    if count == 1:
+        return [_validation_runs(runs, seed)]
+    return [runs[group].is_in(hand).to_numpy() for hand in deal(runs[group], count, seed + 1)]
+
+
+def _validation_runs(runs: pl.DataFrame, seed: int) -> np.ndarray:
+    return runs["task_id"].is_in(deal(runs["task_id"], _VALIDATION_SHARE, seed)[0]).to_numpy()

@@ -1,0 +1,66 @@
+"""What to fit. An experiment is one of these, not a script."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Family = Literal["behaviour", "text", "reference"]
+
+NO_BACKBONE = "none"
+PAPER_MIN_STEPS = 10
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    name: Literal["default", "paper"] = "default"
+    backbone: str = "lightgbm"
+    """A backbone's name, or "none" for task history alone."""
+    parameters: dict[str, Any] = {}
+    families: tuple[Family, ...] | None = Field(None, min_length=1)
+    """By default all three for the paper recipe, and behaviour and reference for the default recipe."""
+    accuracy: float = Field(0.95, gt=0.5, le=1)
+    max_distortion: float | None = Field(None, gt=0)
+    """In points. By default a fifth of the error rate that `accuracy` allows: 1.0 at 95%."""
+    min_step: int = Field(0, ge=0)
+    patience: int = Field(1, ge=1)
+    """How many looks in a row must make the same call."""
+    audit_rate: float = Field(0.03, ge=0, le=1)
+    """The share of would-be halts that run on. The paper recipe audits nothing."""
+    threshold: float | None = Field(0.95, gt=0.5, le=1)
+    """The paper recipe's fixed threshold. None chooses thresholds from `accuracy`, as the default recipe does."""
+    use_history: bool = True
+    grades: Literal["late", "pilot", "end"] = "late"
+    """When grades arrive: `grade_delay` runs late, once after the first `pilot` runs, or only at the end."""
+    grade_delay: int = Field(8, ge=0)
+    pilot: int = Field(50, ge=1)
+    folds: int = Field(4, ge=1, le=20)
+    """Folds for out-of-fold scores. 1 fits once and calibrates on a validation split, which suits slow backbones."""
+    stride: int = Field(1, ge=1)
+    """Score only every n-th step."""
+    max_prefixes: int | None = Field(None, ge=10)
+    """Train on a weighted sample of this many prefixes."""
+    seed: int = Field(0, ge=0, lt=2**31)
+
+    @model_validator(mode="after")
+    def _needs_evidence(self) -> Self:
+        if self.backbone == NO_BACKBONE and (self.name == "paper" or not self.use_history):
+            raise ValueError("backbone 'none' means task history alone, so it needs the default recipe with history")
+        return self
+
+    @property
+    def feature_families(self) -> tuple[Family, ...]:
+        if self.families:
+            return self.families
+        return ("behaviour", "text", "reference") if self.name == "paper" else ("behaviour", "reference")
+
+    @property
+    def needs_text(self) -> bool:
+        return self.backbone != NO_BACKBONE and "text" in self.feature_families
+
+    @property
+    def distortion_budget(self) -> float:
+        return self.max_distortion or 20 * (1 - self.accuracy)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_validate({**self.model_dump(), **changes})

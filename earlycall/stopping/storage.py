@@ -1,0 +1,125 @@
+"""A predictor as plain files: a manifest with a format version and a checksum of every other file."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+import zstandard
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from earlycall.backbones import backbone_class
+from earlycall.errors import InputError, StoredFormatError, require_format
+from earlycall.features import FeatureLayer
+from earlycall.stopping.calibration import Platt
+from earlycall.stopping.channel import Channel, Scope
+from earlycall.stopping.history import TaskHistory
+from earlycall.stopping.settings import Recipe
+from earlycall.stopping.thresholds import Rehearsal
+from earlycall.trajectories.types import Reference
+
+FORMAT_VERSION = 1
+_MANIFEST, _CONTENTS, _REFERENCES = "predictor.json", "contents.json", "references.json.zst"
+_REFERENCE_TABLE = TypeAdapter(dict[str, Reference])
+
+
+class Parts(NamedTuple):
+    recipe: Recipe
+    history: TaskHistory | None
+    layer: FeatureLayer | None
+    references: Mapping[str, Reference]
+    channels: Mapping[Scope, Channel]
+
+
+class _StoredChannel(BaseModel):
+    rehearsal: Rehearsal
+    has_backbone: bool
+    columns: list[int]
+    calibration: tuple[Platt, Platt]
+
+
+class _Contents(BaseModel):
+    recipe: Recipe
+    history: TaskHistory | None
+    has_features: bool
+    channels: dict[Scope, _StoredChannel]
+
+
+class _Manifest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format_version: int
+    checksums: dict[str, str]
+
+    @property
+    def model_id(self) -> str:
+        return hashlib.sha256(orjson.dumps(self.checksums, option=orjson.OPT_SORT_KEYS)).hexdigest()[:12]
+
+
+def write_parts(parts: Parts, folder: Path) -> str:
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty: save the model to a new folder")
+    channels = {}
+    for scope, channel in parts.channels.items():
+        if channel.backbone:
+            (folder / scope).mkdir()
+            channel.backbone.save(folder / scope)
+        channels[scope] = _StoredChannel(
+            rehearsal=channel.rehearsal,
+            has_backbone=channel.backbone is not None,
+            columns=channel.columns.tolist(),
+            calibration=channel.calibration,
+        )
+    if parts.layer:
+        (folder / "features").mkdir()
+        parts.layer.save(folder / "features")
+    (folder / _REFERENCES).write_bytes(zstandard.compress(_REFERENCE_TABLE.dump_json(dict(parts.references))))
+    contents = _Contents(recipe=parts.recipe, history=parts.history, has_features=bool(parts.layer), channels=channels)
+    (folder / _CONTENTS).write_text(contents.model_dump_json(), encoding="utf-8")
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    checksums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
+    manifest = _Manifest(format_version=FORMAT_VERSION, checksums=checksums)
+    # Written last, so that an interrupted save is never taken for a model.
+    (folder / _MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+    return manifest.model_id
+
+
+def read_parts(folder: Path) -> tuple[Parts, str]:
+    if (folder / "MLmodel").is_file():
+        folder = folder / "artifacts" / "predictor"
+    manifest = _read_manifest(folder / _MANIFEST)
+    for name, checksum in manifest.checksums.items():
+        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+            raise StoredFormatError(f"{folder / name} is missing or damaged: restore it, or train the model again")
+    contents = _Contents.model_validate_json((folder / _CONTENTS).read_bytes())
+    channels = {
+        scope: Channel(
+            stored.rehearsal,
+            backbone_class(contents.recipe.backbone).load(folder / scope) if stored.has_backbone else None,
+            np.array(stored.columns, np.int64),
+            stored.calibration,
+        )
+        for scope, stored in contents.channels.items()
+    }
+    layer = FeatureLayer.load(folder / "features") if contents.has_features else None
+    references = _REFERENCE_TABLE.validate_json(zstandard.decompress((folder / _REFERENCES).read_bytes()))
+    return Parts(contents.recipe, contents.history, layer, references, channels), manifest.model_id
+
+
+def _read_manifest(file: Path) -> _Manifest:
+    if not file.is_file():
+        raise InputError(f"{file.parent} is not an earlycall model: it has no {file.name}")
+    try:
+        record = orjson.loads(file.read_bytes())
+        require_format(str(file), record.get("format_version"), FORMAT_VERSION)
+        return _Manifest.model_validate(record)
+    except (orjson.JSONDecodeError, AttributeError, ValidationError) as error:
+        raise StoredFormatError(f"{file} is damaged: restore it, or train the model again") from error
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,168 @@
+"""From a dataset and a recipe to a fitted predictor."""
+
+from collections.abc import Callable, Collection
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from earlycall.errors import InputError
+from earlycall.features import FeatureLayer
+from earlycall.stopping.ability import NO_TASK
+from earlycall.stopping.channel import SCOPES, Channel, Scope, calibrated
+from earlycall.stopping.cohort import Cohort, look_steps
+from earlycall.stopping.dataset import Dataset
+from earlycall.stopping.history import RunFacts, TaskHistory, fit_history
+from earlycall.stopping.lesson import Lesson, OutOfFold, offset_lesson, paper_lesson
+from earlycall.stopping.predictor import Predictor
+from earlycall.stopping.prefixes import PrefixTable
+from earlycall.stopping.settings import NO_BACKBONE, PAPER_MIN_STEPS, Recipe
+from earlycall.stopping.thresholds import Rehearsal, choose_thresholds
+
+_MIN_TASKS = 10
+_MIN_AGENTS_TO_REHEARSE = 3
+
+
+def fit_predictor(dataset: Dataset, recipe: Recipe, scopes: Collection[Scope] = SCOPES) -> Predictor:
+    """Leaving out a scope saves time; tasks of that kind are then never halted."""
+    return Trainer(dataset, recipe).fit(recipe, scopes)
+
+
+class Trainer:
+    """Holds what a backbone and its parameters do not change: task history, features and folds.
+
+    Recipes given to its methods may differ from the first in backbone, parameters and limits only.
+    """
+
+    def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
+        self._dataset, self._recipe = dataset, recipe
+        self._lessons: dict[Scope, Lesson] = {}
+        self.history: TaskHistory | None = None
+        self._as_new: dict[str, RunFacts] = {}
+        runs = dataset.runs
+        if recipe.name == "paper":
+            long_runs = runs.filter(pl.col("steps") >= PAPER_MIN_STEPS)
+            if long_runs["task_id"].n_unique() < _MIN_TASKS:
+                raise InputError(
+                    f"the paper recipe needs labelled runs of {PAPER_MIN_STEPS} steps or more on at least {_MIN_TASKS} "
+                    f"training tasks, and there are {long_runs['task_id'].n_unique()}; it does not read outcomes.csv"
+                )
+            return
+        if dataset.results.is_empty():
+            raise InputError("there is no labelled run or outcome to learn from")
+        self.history, self._as_new = fit_history(dataset.results, recipe.seed)
+        if not (recipe.use_history and any(facts.known.any() for facts in self._as_new.values())):
+            self.history = self.history.model_copy(update={"tasks": {}})
+
+    @property
+    def main_scope(self) -> Scope:
+        """The kind of task that a new agent on this benchmark meets."""
+        return "known" if self.history and self.history.tasks else "unknown"
+
+    def fit(self, recipe: Recipe, scopes: Collection[Scope] = SCOPES) -> Predictor:
+        channels: dict[Scope, Channel] = {}
+        for scope in ("unknown",) if recipe.name == "paper" else scopes:
+            if scope == "known" and self.main_scope != "known":
+                continue
+            if not self._reads_trajectories(recipe):
+                channels[scope] = Channel(self.rehearse(recipe, scope))
+                continue
+            lesson = self._lesson(scope)
+            scores = lesson.cross_fit(recipe)
+            rehearsal = choose_thresholds(self._cohorts(recipe, scope, scores), recipe)
+            channels[scope] = Channel(
+                rehearsal, scores.backbone or lesson.fit(recipe), lesson.columns, scores.calibration
+            )
+        layer = self._layer if self._reads_trajectories(recipe) else None
+        references = self._dataset.references if layer and "reference" in layer.families else {}
+        return Predictor(recipe, self.history, layer, references, channels)
+
+    def rehearse(
+        self, recipe: Recipe, scope: Scope | None = None, after_fold: Callable[[int, float], None] | None = None
+    ) -> Rehearsal:
+        """The best thresholds on out-of-fold scores, and how they did. This is a sweep's objective."""
+        scope = scope or self.main_scope
+        if not self._reads_trajectories(recipe):
+            return choose_thresholds(self._cohorts(recipe, scope, None) if scope == "known" else [], recipe)
+        return choose_thresholds(
+            self._cohorts(recipe, scope, self._lesson(scope).cross_fit(recipe, after_fold)), recipe
+        )
+
+    def _reads_trajectories(self, recipe: Recipe) -> bool:
+        tasks = self._dataset.runs.filter(pl.col("steps") > 1)["task_id"].n_unique()
+        return recipe.backbone != NO_BACKBONE and tasks >= _MIN_TASKS
+
+    @cached_property
+    def _layer(self) -> FeatureLayer:
+        runs = self._dataset.runs
+        if self._recipe.name == "paper":
+            runs = runs.filter(pl.col("steps") >= PAPER_MIN_STEPS)
+        families, corpus = self._recipe.feature_families, self._dataset.corpus
+        return FeatureLayer.fit(corpus, runs["row"].to_list(), families, self._recipe.seed)
+
+    @cached_property
+    def _table(self) -> PrefixTable:
+        runs = self._dataset.runs
+        steps = [np.arange(count + 1) for count in runs["steps"]]
+        return PrefixTable.build(self._layer, self._dataset.corpus, runs["row"].to_numpy(), steps)
+
+    def _lesson(self, scope: Scope) -> Lesson:
+        if scope not in self._lessons:
+            parts = (self._dataset.runs, self._table, self._layer, self._recipe)
+            self._lessons[scope] = (
+                offset_lesson(*parts, self._offsets(scope), scope == "known") if self.history else paper_lesson(*parts)
+            )
+        return self._lessons[scope]
+
+    def _agents(self) -> list[tuple[str, np.ndarray]]:
+        """Each agent's places in `results`, where the runs come first."""
+        places = self._dataset.results.with_row_index("place").group_by("agent", maintain_order=True).agg("place")
+        return [(agent, np.array(rows)) for agent, rows in places.iter_rows()]
+
+    def _facts(self, agent: str, count: int, scope: Scope) -> RunFacts | None:
+        if self.history is None:
+            return None
+        if scope == "known":
+            return self._as_new[agent]
+        return RunFacts(np.full(count, NO_TASK), *(np.full(count, value) for value in self.history.unknown))
+
+    def _offsets(self, scope: Scope) -> np.ndarray:
+        """History's log odds for each run, as a live evaluation of its agent would have had them."""
+        assert self.history is not None
+        rng = np.random.default_rng(self._recipe.seed)
+        resolved = self._dataset.results["resolved"].to_numpy()
+        logits = np.empty(len(resolved))
+        for agent, places in self._agents():
+            facts = self._facts(agent, len(places), scope)
+            assert facts is not None
+            order = rng.permutation(len(places))
+            logits[places] = facts.logits_in_turn(self.history.ability_variance, resolved[places], order)
+        return logits[: len(self._dataset.runs)]
+
+    def _cohorts(self, recipe: Recipe, scope: Scope, scores: OutOfFold | None) -> list[Cohort]:
+        results, runs = self._dataset.results, len(self._dataset.runs)
+        resolved, steps = results["resolved"].to_numpy(), results["steps"].fill_null(1).to_numpy()
+        # An outcome table may hold votes over many trials, which are easier to predict than single runs.
+        runs_only = scope == "unknown" or self._dataset.runs["agent"].n_unique() >= _MIN_AGENTS_TO_REHEARSE
+        usable = np.arange(len(results)) < runs if runs_only else np.ones(len(results), bool)
+        looks = [np.zeros((0, 2))] * len(results)
+        if scores is not None:
+            usable[:runs] &= scores.scored_runs
+            logits = calibrated(scores.scores, scores.calibration)
+            if scope == "known":
+                logits[self._table.step == 0] = 0
+            firsts = np.flatnonzero(self._table.step == 0)
+            looks[:runs] = [
+                logits[first + look_steps(count, recipe)] for first, count in zip(firsts, steps, strict=False)
+            ]
+        cohorts = []
+        for agent, places in self._agents():
+            facts, kept = self._facts(agent, len(places), scope), usable[places]
+            if facts is not None and scope == "known":
+                kept = kept & facts.known
+            if kept.any():
+                rows = places[kept]
+                spread = self.history.ability_variance if self.history else 1.0
+                chosen = [looks[row] for row in rows]
+                cohorts.append(Cohort.of(resolved[rows], steps[rows], chosen, facts and facts.select(kept), spread))
+        return cohorts
