@@ -68,6 +68,8 @@ class NativeRun:
     """Other files that belong to this run, and so are no runs themselves."""
     file: Path | None = None
     """Its first file, where a reader was given several."""
+    named_by: Path | None = None
+    """The path to look for its task in, where the name of its file is about something else."""
     skip: str = ""
     """Why it cannot be imported."""
 

@@ -12,6 +12,7 @@ from earlycall.trajectories.documents import Record, records
 from earlycall.trajectories.findings import Finding, Found, Ignored, NativeRun, Origin, PassRule
 from earlycall.trajectories.readers import Reader, Unit, harbor, inspect, label_table, reader_for
 from earlycall.trajectories.readers.each import MISSHAPEN, misshapen
+from earlycall.trajectories.readers.prompt_file import is_prompt
 from earlycall.trajectories.types import Problem
 
 MAX_DEPTH = 64
@@ -62,8 +63,10 @@ class Scan:
 
     def _trial(self, folder: Path, depth: int) -> Iterator[Found]:
         def native_log(logs: Path) -> NativeRun | None:
-            found = (finding.found for finding in self._contents(logs, depth + 1))
-            return next((run for run in found if isinstance(run, NativeRun) and run.messages and not run.skip), None)
+            runs = {f.file: f.found for f in self._contents(logs, depth + 1) if isinstance(f.found, NativeRun)}
+            parts = {part for run in runs.values() for part in run.parts}
+            whole = [run for file, run in runs.items() if file not in parts and not run.skip]
+            return max(whole, key=lambda run: len(run.messages), default=None)
 
         yield harbor.read_trial(folder, self._rule, native_log)
 
@@ -79,7 +82,7 @@ class Scan:
                 yield Finding(file, None, "", Ignored("a table: if it holds grades, pass it with --labels"))
             elif suffixes & _ARCHIVES:
                 yield Finding(file, None, "", Ignored("an archive: unpack it first"))
-            else:
+            elif not is_prompt(file):
                 yield from self._file(origin, together)
         for reader, group in together.items():
             yield from _guarded(group[0], None, reader.name, reader.read(group, Origin(group[0], self._rule)))

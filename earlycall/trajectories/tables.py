@@ -19,6 +19,17 @@ _FALSE = ("false", "f", "no", "n", "fail", "failed", "unresolved")
 _EMPTY = ("", "null", "none", "na", "n/a", "#n/a", "nan", "-")
 
 
+def parse_flag(column: str, text: str) -> bool | None:
+    value = text.lower()
+    if value in _TRUE or re.fullmatch(r"1([.,]0{1,2})?", value):
+        return True
+    if value in _FALSE or re.fullmatch(r"0([.,]0+)?", value):
+        return False
+    if value in _EMPTY:
+        return None
+    raise InputError(f"{column} is {text[:40]!r}: write true or false, 1 or 0, yes or no, or nothing")
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     """Cells by column name, stripped; an absent cell is empty. The methods raise InputError for a bad cell."""
@@ -38,14 +49,7 @@ class Row:
         return self[column]
 
     def flag(self, column: str) -> bool | None:
-        value = self[column].lower()
-        if value in _TRUE or re.fullmatch(r"1([.,]0{1,2})?", value):
-            return True
-        if value in _FALSE or re.fullmatch(r"0([.,]0+)?", value):
-            return False
-        if value in _EMPTY:
-            return None
-        raise InputError(f"{column} is {self[column][:40]!r}: write true or false, 1 or 0, yes or no, or nothing")
+        return parse_flag(column, self[column])
 
     def amount(self, column: str) -> float | None:
         value = self[column].strip("$ \N{NO-BREAK SPACE}")

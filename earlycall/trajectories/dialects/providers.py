@@ -111,5 +111,6 @@ def _from_item(item: dict[str, Any]) -> Chat:
         return reply(reasoning=as_text(item.get("content")) or item.get("summary"))
     if kind.endswith("_output"):
         return tool_result(item.get("output"), item.get("call_id"))
-    arguments = next((item[key] for key in ("arguments", "input", "action", "operation") if key in item), None)
+    free_text = {"input": item["input"]} if "input" in item else None
+    arguments = next((item[key] for key in ("arguments", "action", "operation") if key in item), free_text)
     return reply(calls=[tool_call(item.get("name") or kind.removesuffix("_call"), arguments, item.get("call_id"))])

@@ -12,7 +12,7 @@ from earlycall.trajectories.readers.prompt_file import with_prompt
 def recognises(record: dict[str, Any]) -> bool:
     kind = record.get("type")
     if kind == "system":
-        return record.get("subtype") == "init"
+        return record.get("subtype") == "init" or "sessionId" in record
     return kind in ("user", "assistant") and dig(record, "message", "role") == kind
 
 
@@ -39,7 +39,9 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
         elif dig(message, "model") == "<synthetic>":
             continue  # The program's own notice of an error.
         elif earlier := calls.get(dig(message, "id")):
-            extend_reply(earlier, pieces[0])
+            made = earlier.get("tool_calls", ())  # Behind some proxies, every event lists all of the calls.
+            new = [call for call in pieces[0].get("tool_calls", ()) if call not in made]
+            extend_reply(earlier, pieces[0] | {"tool_calls": new})
         else:
             run.messages += pieces
             run.agent = run.agent or agent_name("claude-code", dig(message, "model"))

@@ -8,6 +8,7 @@ from earlycall.trajectories.dialects.providers import from_message, is_message
 from earlycall.trajectories.findings import Ignored, NativeRun, Origin, agent_name
 
 _ENDINGS = {"task_started": "no end of turn", "task_complete": "", "turn_aborted": "turn aborted"}
+_SCAFFOLD = ("<environment_context>", "<user_instructions>", "# AGENTS.md instructions")
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -30,13 +31,18 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
                 if piece["role"] == "assistant" and latest and is_open:
                     extend_reply(latest, piece)
                 else:
-                    run.messages.append(piece)
+                    is_scaffold = piece["role"] == "user" and piece["content"].startswith(_SCAFFOLD)
+                    run.messages.append(piece | {"role": "system"} if is_scaffold else piece)
                     is_open = piece["role"] == "assistant"
                     latest = piece if is_open else latest
         elif kind == "event_msg" and payload.get("type") in _ENDINGS:
             run.ended = _ENDINGS[payload["type"]]
-        elif dig(payload, "info", "total_token_usage") not in (None, counted):  # The same count may be sent again.
-            counted, is_open = payload["info"]["total_token_usage"], False
-            if latest and "usage" not in latest and (usage := usage_of(payload["info"].get("last_token_usage"))):
-                latest["usage"] = usage
+        elif kind == "event_msg" and payload.get("type") == "token_count":
+            so_far, usage = (
+                dig(payload, "info", "total_token_usage"),
+                usage_of(dig(payload, "info", "last_token_usage")),
+            )
+            if latest and usage and so_far != counted:  # The same count may be sent again.
+                latest.setdefault("usage", usage)
+            counted, is_open = so_far or counted, False
     yield run

@@ -11,6 +11,7 @@ from earlycall.trajectories.documents import load
 from earlycall.trajectories.files import READ_ERRORS
 from earlycall.trajectories.findings import NativeRun, Origin, PassRule, Verdict, agent_name, name_of
 from earlycall.trajectories.readers import atif
+from earlycall.trajectories.readers.each import MISSHAPEN, misshapen
 from earlycall.trajectories.readers.harbor_reward import errors_of, verdict_of, was_halted
 
 NativeLog = Callable[[Path], NativeRun | None]
@@ -57,6 +58,8 @@ def read_trial(folder: Path, rule: PassRule, native_log: NativeLog) -> NativeRun
                 run.agent, run.halted = run.agent or part.agent, run.halted or part.halted
     except (InputError, *READ_ERRORS) as error:
         run.skip = f"the trial's trajectory cannot be read: {error}"
+    except MISSHAPEN as error:
+        run.skip = f"the trial's trajectory cannot be read: {misshapen(error)}"
     if not run.messages:
         run.skip = run.skip or "the trial left no trajectory"
     return run

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from earlycall.trajectories.dialects.chat import as_text, dig, marks_halt, said
+from earlycall.trajectories.dialects.chat import amount, as_text, dig, marks_halt, said
 from earlycall.trajectories.dialects.mini import from_mini
 from earlycall.trajectories.dialects.providers import from_messages, is_message
 from earlycall.trajectories.documents import parse
 from earlycall.trajectories.findings import NativeRun, Origin, PassRule, Verdict, agent_name, name_of
-from earlycall.trajectories.tables import Row
+from earlycall.trajectories.tables import parse_flag
 
 _LISTS = ("messages", "trajectory", "traj", "conversation", "conversations", "history")
 _FLAGS = ("resolved", "passed", "pass", "success", "label")
@@ -43,7 +43,7 @@ def read(record: Any, origin: Origin) -> Iterator[NativeRun]:
         verdict=_verdict(fields, origin.rule),
         halted=fields.get("halted") is True or marks_halt(fields.get("exit_status")),
         ended=as_text(fields.get("ended")),
-        limits=limits if isinstance(limits, dict) else {},
+        limits={name: amount(limit) for name, limit in limits.items()} if isinstance(limits, dict) else {},
         suite=as_text(fields.get("suite")),
     )
 
@@ -65,6 +65,6 @@ def _verdict(fields: dict[str, Any], rule: PassRule) -> Verdict | None:
     for key in _FLAGS:
         value = fields.get(key)
         if value is not None and (key == "resolved" or value in (True, False)):
-            resolved = Row(0, {key: str(value)}).flag(key)
+            resolved = parse_flag(key, str(value))
             return None if resolved is None else Verdict(resolved)
     return rule.judge({"reward": fields["reward"]}) if "reward" in fields else None

@@ -30,7 +30,7 @@ def read(logs: list[Path], origin: Origin) -> Iterator[NativeRun]:
         run = latest.get(prompt)
         if run is None or (_replies(request) == 0 and _replies(run.messages) > 1 and len(request) <= 2):
             agent = agent_name("openhands", dig(log, "response", "model") or file.stem.rpartition("-")[0])
-            run = latest[prompt] = NativeRun([], agent=agent, file=file)
+            run = latest[prompt] = NativeRun([], agent=agent, file=file, named_by=file.parent)
             runs.append(run)
         add_call(run.messages, request, response)
     yield from runs

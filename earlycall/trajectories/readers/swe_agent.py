@@ -21,8 +21,6 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
     messages = _opening(record.get("history") or dig(next(iter(record["trajectory"]), None), "query") or [])
     for number, step in enumerate(record["trajectory"]):
         action, thought = as_text(step.get("action")).strip(), as_text(step.get("thought"))
-        if action.startswith("exit_") or (thought.startswith("Exit due to") and not step.get("response")):
-            continue  # The harness's own last word, when a limit or an error ended the run.
         calls = [tool_call("bash", {"command": action}, f"call_{number}")] if action else []
         messages.append(reply(thought if action else thought or step.get("response"), calls))
         feedback = step.get("observation")

@@ -26,7 +26,7 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[Label]:
     if any(isinstance(record.get(key), list) for key in _PASSED):
         yield from _whole_run(record)
     elif _is_line(record) or _is_instance(record):
-        task_id = name_of(record.get("instance_id"), record.get("task_id")) or task_from_path(origin.file)
+        task_id = name_of(record.get("instance_id"), record.get("task_id")) or task_from_path(origin.file).task_id
         yield _instance(task_id, record if "resolved" in record else record["report"])
     else:
         yield from (_instance(task_id, report) for task_id, report in record.items() if isinstance(report, dict))

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from earlycall.trajectories.dialects.chat import as_text
 from earlycall.trajectories.findings import Origin, Task
+from earlycall.trajectories.folder import parse_reference
 
 _KEPT = (
     "instance_id",
@@ -24,4 +26,6 @@ def recognises(record: dict[str, Any]) -> bool:
 
 
 def read(record: dict[str, Any], origin: Origin) -> Iterator[Task]:
-    yield Task({key: record[key] for key in _KEPT if key in record})
+    parse_reference(record)
+    kept = {key: record[key] for key in _KEPT if record.get(key) is not None}
+    yield Task({key: list(map(as_text, v)) if isinstance(v, list) else as_text(v) for key, v in kept.items()})

@@ -1,0 +1,121 @@
+"""Decides which grade is about which run. Where that is not certain, the run stays unlabelled."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from earlycall.trajectories.findings import Label, NativeRun, Verdict
+from earlycall.trajectories.labels import HALTED
+
+
+class Filed(NamedTuple):
+    label: Label
+    file: Path
+    is_given: bool = False
+    """Named by the user, rather than found among the runs."""
+    is_implied: bool = False
+    """A failure that an old report implies by not listing the task."""
+
+
+@dataclass(slots=True)
+class Candidate:
+    """A run that waits for its grade. Its messages are on disk meanwhile."""
+
+    run: NativeRun
+    file: Path
+    line: int | None
+    format: str
+    source: Path
+    content: bytes = b""
+    """A digest, by which copies of one run are told from rollouts."""
+    task_id: str = ""
+    agent: str = ""
+    labels: list[Filed] = field(default_factory=list)
+    is_ambiguous: bool = False
+
+
+def assign(candidates: list[Candidate], labels: list[Filed]) -> list[Filed]:
+    """Give each label to its run, and return those that are about no run here."""
+    by_task: dict[str | None, list[Candidate]] = defaultdict(list)
+    for candidate in candidates:
+        by_task[candidate.task_id].append(candidate)
+    with_runs = {folder for candidate in candidates for folder in candidate.file.parents}
+    unused = []
+    for filed in _spelled_out(labels, by_task):
+        runs = [candidate for candidate in by_task.get(filed.label.task_id, ()) if _fits(filed.label, candidate)]
+        if not filed.is_given:  # A job's report is about that job's runs, even where another job has the same task.
+            job = next((folder for folder in filed.file.parents if folder in with_runs), None)
+            runs = [candidate for candidate in runs if job in candidate.file.parents]
+        runs = _nearest(filed, runs)
+        is_ambiguous = len({(c.agent, c.run.rollout, c.content) for c in runs}) > 1
+        for candidate in runs:
+            if is_ambiguous:
+                candidate.is_ambiguous = True
+            else:
+                candidate.labels.append(filed)
+        if not (runs or filed.is_implied):
+            unused.append(filed)
+    return unused
+
+
+def settle(candidate: Candidate) -> tuple[Verdict, str]:
+    """The run's grade, and a description of any disagreement about it."""
+    run, labels = candidate.run, candidate.labels
+    if is_halted(candidate):
+        return Verdict(None, HALTED), ""
+    if run.verdict or any(not filed.is_implied for filed in labels):
+        labels = [filed for filed in labels if not filed.is_implied]
+    if run.verdict:
+        own = Label(candidate.task_id, run.verdict.resolved, note=run.verdict.why_not)
+        labels = [Filed(own, candidate.file), *labels]
+    grades = [filed for filed in labels if filed.label.resolved is not None]
+    if not grades:
+        if candidate.is_ambiguous:
+            return Verdict(None, "its grade fits several runs: name the agent and rollout in a --labels table"), ""
+        return Verdict(None, labels[0].label.note if labels else "no grade was found"), ""
+    deciding = {filed.label.resolved for filed in [filed for filed in grades if filed.is_given] or grades}
+    verdict = Verdict(deciding.pop()) if len(deciding) == 1 else Verdict(None, "its grades disagree")
+    files = {filed.label.resolved: filed.file for filed in grades}
+    if len(files) == 1:
+        return verdict, ""
+    outcome = "left unlabelled" if verdict.resolved is None else "--labels decides"
+    return verdict, f"{candidate.task_id} is resolved in {files[True]} and unresolved in {files[False]}: {outcome}"
+
+
+def is_halted(candidate: Candidate) -> bool:
+    return candidate.run.halted or any(filed.label.halted for filed in candidate.labels)
+
+
+def _spelled_out(labels: list[Filed], tasks: Iterable[str | None]) -> Iterator[Filed]:
+    for filed in labels:
+        if filed.label.task_id is not None:
+            yield filed
+            continue
+        named = {other.label.task_id for other in labels if other.file == filed.file}
+        for task in set(tasks) - named:
+            yield filed._replace(label=replace(filed.label, task_id=task), is_implied=True)
+
+
+def _fits(label: Label, candidate: Candidate) -> bool:
+    rollout = candidate.run.rollout
+    same_rollout = label.rollout is None or rollout in (None, label.rollout, label.rollout.rpartition("__")[2])
+    return same_rollout and label.agent in (None, candidate.agent, candidate.run.agent)
+
+
+def _nearest(filed: Filed, runs: list[Candidate]) -> list[Candidate]:
+    """The runs whose paths share most names with the label's: `trajs/b/...` for `logs/b/...` or `model.b.json`."""
+    if len(runs) < 2:
+        return runs
+    names = _names(filed.file) | {filed.label.rollout}
+    shared = [len((_names(candidate.file) - {candidate.task_id}) & names) for candidate in runs]
+    is_table = filed.file.suffix.lower() in (".csv", ".tsv") and filed.label.rollout is None
+    if filed.is_given and is_table:  # Where the user keeps a table says nothing about its rows.
+        return runs
+    return [candidate for candidate, count in zip(runs, shared, strict=True) if count == max(shared)]
+
+
+def _names(file: Path) -> set[str | None]:
+    return {*file.parent.parts, file.stem, *re.split(r"\.(?!\d)", file.stem)}
