@@ -19,8 +19,8 @@ APPLICATION_ID = int.from_bytes(b"ECal")
 LOCK_TIMEOUT_S = 15.0
 
 _SCHEMA = (
-    "CREATE TABLE evaluation (agent TEXT, planned_runs INTEGER)",
-    "INSERT INTO evaluation VALUES (NULL, NULL)",
+    "CREATE TABLE evaluation (agent TEXT, suite TEXT, planned_runs INTEGER)",
+    "INSERT INTO evaluation VALUES (NULL, NULL, NULL)",
     """CREATE TABLE runs (
         task_id TEXT NOT NULL, rollout TEXT NOT NULL, attempt INTEGER NOT NULL, status TEXT NOT NULL,
         shadow INTEGER NOT NULL, audited INTEGER NOT NULL, steps INTEGER NOT NULL, resolved INTEGER,
@@ -62,12 +62,14 @@ class Ledger:
         with self._transaction() as db:
             return tuple(db.execute("SELECT agent, planned_runs FROM evaluation").fetchone())
 
-    def claim(self, agent: str) -> None:
-        """Name the agent. Another agent's runs would replace this one's, and mix their grades."""
+    def claim(self, agent: str, suite: str | None = None) -> None:
+        """Name the agent and its set of tasks. Another evaluation's runs would replace these, and mix their grades."""
         with self._transaction(write=True) as db:
-            db.execute("UPDATE evaluation SET agent = coalesce(agent, ?)", (agent,))
-            if (owner := db.execute("SELECT agent FROM evaluation").fetchone()[0]) != agent:
-                raise InputError(f"{self.path} holds runs of {owner!r}, not {agent!r}: give each agent its own ledger")
+            db.execute("UPDATE evaluation SET agent = coalesce(agent, ?), suite = coalesce(suite, ?)", (agent, suite))
+            owners = db.execute("SELECT agent, suite FROM evaluation").fetchone()
+            for owner, name in zip(owners, (agent, suite), strict=True):
+                if name not in (owner, None):
+                    raise InputError(f"{self.path} holds runs of {owner!r}, not {name!r}: give each its own ledger")
 
     def plan(self, runs: int) -> None:
         with self._transaction(write=True) as db:

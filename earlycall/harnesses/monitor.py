@@ -47,7 +47,7 @@ class Monitor:
         seed: int = 0,
         timeout: float = 10.0,
     ) -> None:
-        self.shadow, self.seed = shadow, seed
+        self.agent, self.shadow, self.seed = agent, shadow, seed
         self._source = open_source(model, timeout)
         self.ledger = Ledger(ledger, create=True)
         if agent is not None:

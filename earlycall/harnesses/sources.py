@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from earlycall.errors import InputError
+from earlycall.serving.client import Client
 from earlycall.stopping.decision import Decision, Grade
 from earlycall.trajectories.types import Step
 
@@ -25,21 +26,20 @@ class Model(Protocol):
 
 
 def open_source(model: str | Path | Model, timeout: float) -> Source:
-    if isinstance(model, str) and model.lower().startswith(("http://", "https://")):
-        from earlycall.serving.client import Client
-
+    if isinstance(model, str) and model.strip().lower().startswith(("http://", "https://")):
         client = Client(model, timeout=timeout)
         return lambda task_id, grades: lambda messages, prompt, steps: client.decide(task_id, messages, grades)
-    loaded = _load(Path(model)) if isinstance(model, str | Path) else model
+    loaded = _load(model) if isinstance(model, str | Path) else model
     return lambda task_id, grades: _InProcess(loaded, task_id, grades)
 
 
-def _load(folder: Path) -> Model:
-    if not folder.expanduser().is_dir():
-        raise InputError(f"{folder} is neither a model folder nor a server's URL, such as http://127.0.0.1:5000")
-    from earlycall.stopping.predictor import Predictor
+def _load(name: str | Path) -> Model:
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"{name} is neither a model folder nor a server's URL, such as http://127.0.0.1:5000")
+    from earlycall.stopping.predictor import Predictor  # Heavy, and a served model does not need it.
 
-    return Predictor.load(folder.expanduser())
+    return Predictor.load(folder)
 
 
 class _InProcess:

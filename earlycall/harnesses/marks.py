@@ -1,0 +1,24 @@
+"""What adapters write into a harness's own output, so that a halted run is never imported as a failure."""
+
+from typing import Any
+
+from earlycall.stopping.decision import Action, Decision
+from earlycall.trajectories.dialects.chat import HALT_MARK
+
+SUBMIT_MARK = "EarlycallSubmit"
+
+
+def stop_status(decision: Decision) -> str:
+    return HALT_MARK if decision.action is Action.HALT else SUBMIT_MARK
+
+
+def stop_message(decision: Decision) -> str:
+    outcome = "submitted for grading"
+    if decision.action is Action.HALT:
+        outcome = f"predicted to {'pass' if decision.predicted else 'fail'}"
+    return " ".join([f"{stop_status(decision)}: stopped after {decision.step} steps, {outcome}.", *decision.reasons])
+
+
+def stop_note(decision: Decision) -> dict[str, Any]:
+    fields = decision.model_dump(mode="json", include={"step", "predicted", "p_success", "reasons", "model"})
+    return {"halted": decision.action is Action.HALT, **fields}
