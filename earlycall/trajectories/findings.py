@@ -65,7 +65,7 @@ class NativeRun:
     suite: str = ""
     """Set where task ids are unique only within a suite."""
     parts: tuple[Path, ...] = ()
-    """Other files that belong to this run, and so are no runs themselves."""
+    """Other files and folders that belong to this run, and so are no runs themselves."""
     file: Path | None = None
     """Its first file, where a reader was given several."""
     named_by: Path | None = None

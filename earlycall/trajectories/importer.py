@@ -96,7 +96,7 @@ class _Import:
 
     def match(self) -> None:
         parts = {_absolute(part) for candidate in self._runs for part in candidate.run.parts}
-        self._runs = [candidate for candidate in self._runs if candidate.file not in parts]
+        self._runs = [c for c in self._runs if not parts or parts.isdisjoint([c.file, *c.file.parents])]
         graded = {filed.label.task_id for filed in self._labels if filed.label.task_id}
         sharing = Counter(candidate.run.named_by or candidate.file for candidate in self._runs)
         for candidate in self._runs:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from earlycall.trajectories.findings import Label, NativeRun, Verdict
 from earlycall.trajectories.labels import HALTED
+from earlycall.trajectories.naming import PLAIN_NAMES
 
 
 class Filed(NamedTuple):
@@ -40,16 +41,22 @@ class Candidate:
 def assign(candidates: list[Candidate], labels: list[Filed]) -> list[Filed]:
     """Give each label to its run, and return those that are about no run here."""
     by_task: dict[str | None, list[Candidate]] = defaultdict(list)
+    below: dict[Path, set[str]] = {
+        folder: set() for file in {filed.file for filed in labels} for folder in file.parents
+    }
     for candidate in candidates:
         by_task[candidate.task_id].append(candidate)
-    with_runs = {folder for candidate in candidates for folder in candidate.file.parents}
+        for folder in below.keys() & candidate.file.parents:
+            below[folder] |= _names(candidate.file.relative_to(folder))
+    in_paths = set().union(*below.values())
     unused = []
     for filed in _spelled_out(labels, by_task):
-        runs = [candidate for candidate in by_task.get(filed.label.task_id, ()) if _fits(filed.label, candidate)]
-        if not filed.is_given:  # A job's report is about that job's runs, even where another job has the same task.
-            job = next((folder for folder in filed.file.parents if folder in with_runs), None)
-            runs = [candidate for candidate in runs if job in candidate.file.parents]
-        runs = _nearest(filed, runs)
+        label = filed.label
+        runs = [candidate for candidate in by_task.get(label.task_id, ()) if _fits(label, candidate)]
+        if label.rollout in in_paths:  # Where runs do not name their rollout, their folders may.
+            runs = [c for c in runs if c.run.rollout is not None or label.rollout in _names(c.file)]
+        if runs and not filed.is_given:
+            runs = _of_the_same_job(filed, runs, below)
         is_ambiguous = len({(c.agent, c.run.rollout, c.content) for c in runs}) > 1
         for candidate in runs:
             if is_ambiguous:
@@ -105,17 +112,18 @@ def _fits(label: Label, candidate: Candidate) -> bool:
     return same_rollout and label.agent in (None, candidate.agent, candidate.run.agent)
 
 
-def _nearest(filed: Filed, runs: list[Candidate]) -> list[Candidate]:
-    """The runs whose paths share most names with the label's: `trajs/b/...` for `logs/b/...` or `model.b.json`."""
-    if len(runs) < 2:
+def _of_the_same_job(filed: Filed, runs: list[Candidate], below: dict[Path, set[str]]) -> list[Candidate]:
+    """A report is about the runs in the nearest folder that has any, even where another job has the same task.
+
+    Jobs may share that folder, as `trajs/b/...` with `logs/b/...` or `model.b.json`. Then the names have to agree.
+    """
+    job = next((folder for folder in filed.file.parents if below[folder]), None)
+    if job is None:
         return runs
-    names = _names(filed.file) | {filed.label.rollout}
-    shared = [len((_names(candidate.file) - {candidate.task_id}) & names) for candidate in runs]
-    is_table = filed.file.suffix.lower() in (".csv", ".tsv") and filed.label.rollout is None
-    if filed.is_given and is_table:  # Where the user keeps a table says nothing about its rows.
-        return runs
-    return [candidate for candidate, count in zip(runs, shared, strict=True) if count == max(shared)]
+    shared = _names(filed.file.relative_to(job)) & below[job]
+    wanted = {name for name in shared if name.lower() not in PLAIN_NAMES and str(filed.label.task_id) not in name}
+    return [run for run in runs if job in run.file.parents and wanted <= _names(run.file.relative_to(job))]
 
 
-def _names(file: Path) -> set[str | None]:
+def _names(file: Path) -> set[str]:
     return {*file.parent.parts, file.stem, *re.split(r"\.(?!\d)", file.stem)}

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 _SUFFIX = re.compile(r"(\.(jsonl?|ndjson|traj|trajectory|trace|report|eval|log|txt|out|parquet|gz|zst))+$", re.I)
 _SWE_BENCH_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]*__[A-Za-z0-9][\w.-]*?-\d+(?![A-Za-z0-9]|\.\d)")
-_SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|^ses_\w+|\d{4}-\d\d-\d\dt[\d:-]+")
+_SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|^ses_\w+|\d{4}-\d\d-\d\dt\d\d[:-]\d\d[:-]\d\d")
 _PLAIN_WORDS = """agent agents attempt chat claude code codex completion completions conversation data eval events exec
     history llm log logs messages mini openhands opencode out output outputs projects report result results rollout
     rollouts run runs session sessions stdout stream swe trace traces traj trajectories trajectory trajs transcript
     trial"""
-_NAMES_NO_TASK = frozenset(_PLAIN_WORDS.split())
+PLAIN_NAMES = frozenset(_PLAIN_WORDS.split())
 
 
 class Guess(NamedTuple):
@@ -35,4 +35,4 @@ def task_from_path(path: Path, graded: Container[str] = (), source: Path | None 
 
 def _says_something(name: str) -> bool:
     words = re.findall(r"[^\W\d_]+", _SESSION_ID.sub("", name.lower()))
-    return name.isdigit() or not _NAMES_NO_TASK.issuperset(words)
+    return name.isdigit() or not PLAIN_NAMES.issuperset(words)

@@ -96,8 +96,8 @@ class Scan:
                 if reader := reader_for(record.value):
                     break
             else:
-                if faulty := next((record for record in passed_over if record.fault), None):
-                    yield _problem(file, faulty.line, faulty.fault)
+                if passed_over and passed_over[0].fault:
+                    yield _problem(file, passed_over[0].line, passed_over[0].fault)
                 else:
                     yield Finding(file, None, "", Ignored("holds no run, grade or task"))
                 return

@@ -39,8 +39,9 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
         elif dig(message, "model") == "<synthetic>":
             continue  # The program's own notice of an error.
         elif earlier := calls.get(dig(message, "id")):
-            made = earlier.get("tool_calls", ())  # Behind some proxies, every event lists all of the calls.
-            new = [call for call in pieces[0].get("tool_calls", ()) if call not in made]
+            # Behind some proxies, every event lists all of the model call's tool calls.
+            made = {call["id"] for call in earlier.get("tool_calls", ())} - {""}
+            new = [call for call in pieces[0].get("tool_calls", ()) if call["id"] not in made]
             extend_reply(earlier, pieces[0] | {"tool_calls": new})
         else:
             run.messages += pieces

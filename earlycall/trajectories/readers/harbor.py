@@ -68,7 +68,7 @@ def read_trial(folder: Path, rule: PassRule, native_log: NativeLog) -> NativeRun
 def _describing(file: Path) -> dict[str, Any]:
     """The content of a trial's result or settings, or nothing for any other file."""
     try:
-        content = load(file) if file.is_file() else None
+        content: Any = load(file) if file.is_file() else None
     except (InputError, *READ_ERRORS):
         return {}
     is_result = dig(content, "task_name") and ("verifier_result" in content or "agent_info" in content)

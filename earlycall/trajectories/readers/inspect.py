@@ -77,7 +77,7 @@ def _attached(value: Any, attachments: dict[str, str]) -> Any:
 
 def _rewards(sample: dict[str, Any], rule: PassRule) -> dict[str, Any]:
     """By scorer, or by `scorer.key` where a scorer gives several values."""
-    rewards = {}
+    rewards: dict[str, Any] = {}
     for scorer, score in (sample.get("scores") or {}).items():
         value = dig(score, "value")
         if isinstance(value, dict):

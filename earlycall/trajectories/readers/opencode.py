@@ -67,5 +67,7 @@ def _piece(part: dict[str, Any]) -> Chat:
         cached = dig(tokens, "cache", "read")
         prompt = total(dig(tokens, "input"), cached, dig(tokens, "cache", "write"))
         completion = total(dig(tokens, "output"), dig(tokens, "reasoning"))
+        if prompt and completion and dig(tokens, "total") == prompt + completion - (dig(tokens, "reasoning") or 0):
+            completion = dig(tokens, "output")  # Some releases count the reasoning within the output.
         return reply(usage=billed(prompt, cached, completion, part.get("cost") or None))  # 0 means no price is known.
     return reply(part.get("text")) if part["type"] == "text" else reply(reasoning=part.get("text"))

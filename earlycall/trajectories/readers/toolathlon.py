@@ -26,6 +26,7 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
         verdict=Verdict(passed) if isinstance(passed, bool) else Verdict(None, "Toolathlon did not evaluate the run"),
         ended="" if status == "success" else status,
         limits={"steps": amount(config.get("max_steps_under_single_turn_mode"))},
+        parts=(origin.file.parent / "conversation_history", origin.file.parent / "workspace"),
     )
 
 

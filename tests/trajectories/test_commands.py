@@ -1,0 +1,69 @@
+import json
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from earlycall.cli import folders
+from earlycall.errors import InputError
+from earlycall.trajectories.summary import summarise
+from earlycall.trajectories.writer import add_runs
+from tests.trajectories import samples
+from tests.trajectories.samples import JOBS, chat, imported, lay_out
+
+
+def earlycall(*arguments):
+    app = typer.Typer()
+    app.add_typer(folders.app)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_import_says_what_it_took_and_summary_counts_it(tmp_path):
+    job = lay_out(tmp_path / "job", JOBS["mini-swe-agent"] | {"b__c-1.json": samples.mini(), "bad.json": '{"a'})
+    name = "[red]mine\x1b[2J"
+    said = earlycall("import", job, "--out", tmp_path / "bench", "--agent", name)
+    for part in ("Runs: 2 added", "1 resolved, 0 unresolved", "1 unlabelled: no grade was found", "is cut short"):
+        assert part in said
+    counts = json.loads(earlycall("summary", tmp_path / "bench", "--json"))
+    expected = {"runs": 2, "labelled": 1, "resolved": 1, "steps": 4, "tasks": 2, "agents": 1}
+    assert {key: counts[key] for key in expected} == expected
+    (row,) = [line for line in earlycall("summary", tmp_path / "bench").splitlines() if "mine" in line]
+    assert row.split() == [r"[red]mine\x1b[2J", "2", "1", "100.0%", "4", "200", "120", "10", "1.00"]
+
+
+def test_finding_nothing_is_an_error_and_makes_no_folder(tmp_path):
+    with pytest.raises(InputError, match="found no run"):
+        earlycall("import", lay_out(tmp_path / "job", {"notes.txt": "Hello."}), "--out", tmp_path / "bench")
+    assert not (tmp_path / "bench").exists()
+
+
+def test_a_folder_that_can_support_a_model_gets_no_warning(simulated):
+    assert summarise(simulated).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("runs", "warning"),
+    [
+        ([("a", "t", None)], "No run is labelled"),
+        ([("a", "t", True), ("b", "t", False), ("c", "t", None)], "Too few agents: 2"),
+        ([("a", "t", True), ("b", "t", True)], "One class only: no labelled run is unresolved"),
+        ([("a", "t", True), ("b", "u", False)], "No shared tasks between any two agents"),
+        ([("a", "t", True), ("b", "t", False), ("c", "T", True)], "No shared tasks between c and the other"),
+        ([("a", "t", True), ("b", "t", True)], "a and b have 1 identical runs"),
+    ],
+)
+def test_warnings(tmp_path, runs, warning):
+    add_runs(tmp_path, [{"agent": a, "task_id": t, "resolved": r, "messages": chat()} for a, t, r in runs])
+    assert any(warning in given for given in summarise(tmp_path).warnings)
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        ({"a.json": samples.mini(step_limit=30), "b.json": samples.mini()}, "different limits on steps (30, 250)"),
+        ({"a.json": samples.tau2(1), "b.json": samples.tau2(None, 1, domain="airline")}, "in both airline and retail"),
+    ],
+)
+def test_runs_that_should_not_be_mixed_get_a_warning(tmp_path, files, warning):
+    imported(tmp_path, files)
+    assert any(warning in given for given in summarise(tmp_path / "bench").warnings)

@@ -1,0 +1,162 @@
+"""Logs written by the real packages, with scripted models."""
+
+import json
+
+import pytest
+
+from earlycall.trajectories.dialects.mini import from_mini
+from earlycall.trajectories.labels import HALTED, read_labels
+from earlycall.trajectories.types import Usage
+from tests.trajectories.samples import PROMPT, TASK, chat, imported, write
+
+COMMANDS = ["echo cart.py", "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"]
+
+
+def run_mini(model, file, **settings):
+    from minisweagent.agents.default import DefaultAgent
+    from minisweagent.environments.local import LocalEnvironment
+
+    agent = DefaultAgent(model, LocalEnvironment(), system_template="Hi.", instance_template="{{task}}", **settings)
+    agent.run(PROMPT)
+    agent.save(file, {"instance_id": TASK})
+    return agent.messages
+
+
+@pytest.mark.parametrize("form", ["text", "tool calls", "responses"])
+def test_mini_swe_agent_2(tmp_path, form):
+    models = pytest.importorskip("minisweagent.models.test_models")
+    actions = [[{"command": command, "tool_call_id": str(n)}] for n, command in enumerate(COMMANDS)]
+    if form == "text":
+        texts = [f"Look.\n```mswea_bash_command\n{command}\n```" for command in COMMANDS]
+        model = models.DeterministicModel(outputs=list(map(models.make_output, texts, actions)))
+    elif form == "tool calls":
+        calls = [[{"function": {"name": "bash", "arguments": json.dumps({"command": c})}}] for c in COMMANDS]
+        outputs = list(map(models.make_toolcall_output, ["Look."] * 2, calls, actions))
+        model = models.DeterministicToolcallModel(outputs=outputs)
+    else:
+        outputs = [models.make_response_api_output("Look.", action) for action in actions]
+        model = models.DeterministicResponseAPIToolcallModel(outputs=outputs)
+    messages = run_mini(model, tmp_path / "job" / "run.json")
+
+    (run,), _ = imported(tmp_path)
+    assert (run.task_id, run.prompt, run.resolved) == (TASK, PROMPT, None)
+    assert [json.loads(step.calls[0].arguments)["command"] for step in run.steps] == COMMANDS
+    assert [(step.thought, step.usage.cost_usd) for step in run.steps] == [("Look.", 1.0)] * 2
+    assert "cart.py" in run.steps[0].feedback[0]
+    assert from_mini(messages[:4]) == from_mini(messages)[:4]
+
+
+@pytest.mark.filterwarnings("ignore:.*ReadOnly")
+def test_a_reply_that_fails_to_parse_is_still_a_billed_step(tmp_path):
+    models = pytest.importorskip("minisweagent.models.litellm_model")
+    pytest.importorskip("litellm.cost_calculator")  # mini-swe-agent uses it, and LiteLLM does not load it by itself.
+    model = models.LitellmModel(model_name="gpt-4o", model_kwargs={"mock_response": "I call no tool."})
+    messages = run_mini(model, tmp_path / "job" / "run.json", max_consecutive_format_errors=2)
+    assert all(message["role"] != "assistant" for message in messages)
+
+    (run,), receipt = imported(tmp_path)
+    assert [step.thought for step in run.steps] == ["I call no tool."] * 2
+    assert all(step.usage.output_tokens and step.usage.cost_usd and step.feedback for step in run.steps)
+    assert receipt.cut_short == {"RepeatedFormatError": 1}
+
+
+@pytest.mark.parametrize("log_format", ["eval", "json"])
+def test_inspect(tmp_path, log_format):
+    inspect_ai = pytest.importorskip("inspect_ai")
+    from inspect_ai.dataset import Sample
+    from inspect_ai.model import ModelOutput, ModelUsage, get_model
+    from inspect_ai.scorer import includes
+    from inspect_ai.solver import generate, solver, use_tools
+    from inspect_ai.tool import tool
+    from inspect_ai.util import LimitExceededError
+
+    @tool
+    def ls():
+        async def execute():
+            """List the files."""
+            return "cart.py " * 50
+
+        return execute
+
+    def answer(messages, *_):
+        is_first = messages[-1].role == "user"
+        output = ModelOutput.for_tool_call("m", "ls", {}) if is_first else ModelOutput.from_content("m", "Done.")
+        output.usage = ModelUsage(input_tokens=40, input_tokens_cache_read=60, output_tokens=5, total_tokens=105)
+        return output
+
+    @solver
+    def mishap():
+        async def solve(state, generate):
+            if state.sample_id == "halted":
+                raise LimitExceededError("custom", value=1, limit=1, message="EarlycallHalt: predicted failure")
+            if state.sample_id == "crashed":
+                raise RuntimeError("the sandbox is gone")
+            return state
+
+        return solve
+
+    targets = {"right": "Done", "wrong": "Other", "halted": "Other", "crashed": "Done"}
+    dataset = [Sample(PROMPT, target=target, id=name) for name, target in targets.items()]
+    task = inspect_ai.Task(dataset, solver=[use_tools(ls()), generate(), mishap()], scorer=includes(), epochs=2)
+    model = get_model("mockllm/model", custom_outputs=answer)
+    options = {"log_dir": str(tmp_path / "job"), "log_format": log_format, "display": "none", "fail_on_error": False}
+    inspect_ai.eval(task, model=model, **options)
+
+    runs, receipt = imported(tmp_path)
+    grades = {"right": True, "wrong": False, "halted": None, "crashed": None}
+    expected = {(name, epoch): grade for name, grade in grades.items() for epoch in "12"}
+    assert {(run.task_id, run.rollout): run.resolved for run in runs} == expected
+    assert {(label.task_id, label.rollout): label.resolved for label in read_labels(tmp_path / "job")[0]} == expected
+    assert receipt.unlabelled[HALTED] == 2
+    look, done = runs[0].steps
+    assert (look.calls[0].name, look.feedback, done.thought) == ("ls", ("cart.py " * 50,), "Done.")
+    assert look.usage == Usage(input_tokens=100, cached_tokens=60, output_tokens=5)
+
+
+def test_a_damaged_eval_log_is_reported(tmp_path):
+    pytest.importorskip("inspect_ai")
+    _, receipt = imported(tmp_path, {"log.eval": "PK and then nothing"})
+    assert "the Inspect log cannot be read" in receipt.skipped[0].cause
+
+
+def test_mlflow_traces(tmp_path):
+    import mlflow
+
+    before = mlflow.get_tracking_uri()
+    mlflow.set_tracking_uri(f"sqlite:///{tmp_path}/mlflow.db")
+    try:
+        experiment = mlflow.create_experiment("traces", artifact_location=str(tmp_path / "artifacts"))
+        for task, passed in ((TASK, True), ("ungraded", None)):
+            trace_id = record_trace(mlflow, experiment, task)
+            mlflow.flush_trace_async_logging()
+            if passed is not None:
+                mlflow.log_feedback(trace_id=trace_id, name="passed", value=passed)
+        traces = mlflow.search_traces(locations=[experiment], return_type="list")
+        table = mlflow.search_traces(locations=[experiment])
+    finally:
+        mlflow.set_tracking_uri(before)
+
+    write(tmp_path / "lines/job/traces.jsonl", "\n".join(trace.to_json() for trace in traces))
+    write(tmp_path / "table/job/traces.json", table.to_json(orient="records", default_handler=str))
+    for export in ("lines", "table"):
+        runs, _ = imported(tmp_path / export)
+        assert {run.task_id: run.resolved for run in runs} == {TASK: True, "ungraded": None}
+        look, done = runs[0].steps
+        assert (runs[0].prompt, look.feedback, done.thought) == (PROMPT, ("cart.py",), "Done.")
+        assert look.usage == Usage(input_tokens=100, output_tokens=5)
+
+
+def record_trace(mlflow, experiment, task):
+    from mlflow.entities.trace_location import MlflowExperimentLocation
+
+    with mlflow.start_span("agent", "AGENT", trace_destination=MlflowExperimentLocation(experiment)) as root:
+        mlflow.update_current_trace(tags={"task_id": task})
+        for place in (2, 4):
+            with mlflow.start_span("framework", "CHAT_MODEL"), mlflow.start_span("client", "CHAT_MODEL") as span:
+                span.set_inputs({"model": "m", "messages": chat()[:place]})
+                span.set_outputs({"choices": [{"message": chat()[place]}]})
+                span.set_attribute("mlflow.chat.tokenUsage", {"input_tokens": 100, "output_tokens": 5})
+            if place == 2:
+                with mlflow.start_span("bash", "TOOL") as span:
+                    span.set_outputs("cart.py")
+    return root.trace_id
