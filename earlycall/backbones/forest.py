@@ -27,6 +27,8 @@ class Forest:
             depth,
             len(boosters),
         )
+        # Compiles the loop now, and not during a live decision.
+        self.score(np.zeros((0, 1), np.float32))
 
     def score(self, vectors: np.ndarray) -> np.ndarray:
         """Raw scores, one column a booster. The caller vouches for the number of features."""

@@ -2,22 +2,76 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, FailFast, TypeAdapter, ValidationError
 
 from earlycall.errors import InputError
 from earlycall.stopping.decision import Action, Decision, Grade
 
 MAX_ITEMS = 1_000
+MAX_TASK_ID = 1_000
+# These three are for all the items of a request together.
 MAX_MESSAGES = 100_000
 MAX_GRADES = 100_000
-MAX_TASK_ID = 1_000
 MAX_BYTES = 32 * 2**20
-"""For all the items of a request together."""
 
-KEYS = ("task_id", "messages", "grades")
-GRADES = TypeAdapter(list[Grade])
+GRADES = TypeAdapter(Annotated[list[Grade], FailFast()])
+
+EXAMPLE: dict[str, Any] = {
+    "task_id": "example-task",
+    "messages": [
+        {"role": "user", "content": "Fix the failing date parser."},
+        {
+            "role": "assistant",
+            "content": "I will run the tests first.",
+            "tool_calls": [{"function": {"name": "bash", "arguments": '{"command": "pytest tests/test_dates.py"}'}}],
+        },
+        {"role": "tool", "content": "1 failed, 7 passed"},
+    ],
+    "grades": [{"task_id": "earlier-task", "resolved": True}],
+}
+
+
+class Request(BaseModel):
+    """An input, as the model's signature describes it."""
+
+    task_id: str
+    messages: list[dict[str, Any]]
+    grades: list[Grade] | None = None
+
+
+class Reply(BaseModel):
+    """A Decision, in types that an MLflow signature can describe."""
+
+    action: str
+    predicted: bool | None = None
+    p_success: float | None = None
+    p_failure: float | None = None
+    step: int | None = None
+    model: str
+    error: str | None = None
+    reasons: list[str]
+    audit_rate: float
+    evidence: dict[str, float]
+
+
+class Allowance:
+    """What is left of a request's limits. An item that is refused takes nothing from the others."""
+
+    def __init__(self) -> None:
+        self._left = {"messages": MAX_MESSAGES, "grades": MAX_GRADES, "bytes": MAX_BYTES}
+        self._limits = dict(self._left)
+
+    def check(self, **amounts: int) -> None:
+        for unit, amount in amounts.items():
+            if amount > self._left[unit]:
+                raise InputError(f"this input takes the request past its limit of {self._limits[unit]:,} {unit}")
+
+    def take(self, **amounts: int) -> None:
+        self.check(**amounts)
+        for unit, amount in amounts.items():
+            self._left[unit] -= amount
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,22 +90,30 @@ def request_item(task_id: str, messages: Sequence[Any], grades: Sequence[Grade] 
     return item
 
 
+def parse_inputs(raw: Any) -> list[Any]:
+    if not isinstance(raw, list):
+        raise InputError('the request must be {"inputs": [...]}, with a list even for one run')
+    if len(raw) > MAX_ITEMS:
+        raise InputError(f"the request has {len(raw):,} inputs, and the limit is {MAX_ITEMS:,}")
+    return raw
+
+
 def parse_item(raw: Any) -> Item:
     if not isinstance(raw, dict):
         raise InputError("each input must be an object with 'task_id' and 'messages'")
-    if raw.keys() - KEYS:
+    if raw.keys() - Request.model_fields:
         raise InputError("an input has a key other than 'task_id', 'messages' and 'grades'")
-    task_id, messages, grades = map(raw.get, KEYS)
+    task_id, messages, grades = raw.get("task_id"), raw.get("messages"), raw.get("grades")
     # Benchmark folders accept numbered tasks, so requests do too.
     if type(task_id) is int:
         task_id = str(task_id)
     if not isinstance(task_id, str) or not 0 < len(task_id) <= MAX_TASK_ID:
         raise InputError(f"task_id must be text of 1 to {MAX_TASK_ID:,} characters")
-    return Item(
-        task_id,
-        _bounded_list("messages", messages, MAX_MESSAGES),
-        [] if grades is None else _bounded_list("grades", grades, MAX_GRADES),
-    )
+    if not isinstance(messages, list):
+        raise InputError("messages must be a list")
+    if not isinstance(grades, list | None):
+        raise InputError("grades must be a list")
+    return Item(task_id, messages, grades or [])
 
 
 def parse_grades(raw: list[Any]) -> list[Grade]:
@@ -82,11 +144,3 @@ def parse_reply(body: Any) -> Decision:
     if decision.action == Action.HALT and (decision.predicted is None or decision.error):
         raise InputError("it halts without a sound prediction")
     return decision
-
-
-def _bounded_list(name: str, value: Any, limit: int) -> list[Any]:
-    if not isinstance(value, list):
-        raise InputError(f"{name} must be a list")
-    if len(value) > limit:
-        raise InputError(f"there are {len(value):,} {name}, and the limit is {limit:,}")
-    return value

@@ -1,0 +1,127 @@
+"""The packaged model, behind a real `mlflow models serve`."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from importlib.metadata import version
+
+import httpx
+import mlflow
+import pytest
+
+from benchmarks.served import Server
+from earlycall.backbones import BUILT_IN
+from earlycall.errors import InputError
+from earlycall.registry.packaging import load_predictor, pip_requirements, save_pyfunc
+from earlycall.serving import Client, client, wire
+from earlycall.stopping.decision import Action, Decision
+from earlycall.stopping.settings import Recipe
+from earlycall.stopping.training import fit_predictor
+from tests.backbones.cases import quick_parameters, tiny_qwen
+from tests.serving.models import direct, prefixes, some_grades, training_set
+
+
+@pytest.fixture(scope="module")
+def folder(predictor, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pyfunc") / "model"
+    save_pyfunc(predictor, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(folder):
+    with Server.of_model(folder, env={"MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false"}) as server:
+        yield server
+
+
+def post(server, body):
+    headers = {"content-type": "application/json"}
+    return httpx.post(f"{server.url}/invocations", content=json.dumps(body), headers=headers, trust_env=False)
+
+
+def test_the_server_gives_the_predictors_numbers(server, predictor, runs, simulated):
+    grades, actions = some_grades(simulated, True)[:3], set()
+    with Client(server.url) as served:
+        for task_id, messages in [*runs[:8], ("a-new-task", runs[8][1])]:
+            for prefix in prefixes(messages):
+                decision = served.decide(task_id, prefix, grades)
+                assert decision == direct(predictor, task_id, prefix, grades)
+                actions.add(decision.action)
+    assert actions == {Action.CONTINUE, Action.HALT}
+
+
+def test_many_runs_at_once_under_asyncio(server, predictor, runs):
+    async def all_at_once():
+        with Client(server.url, timeout=60) as served:
+            return await asyncio.gather(*(served.decide_async(*run) for run in runs))
+
+    assert asyncio.run(all_at_once()) == [direct(predictor, *run) for run in runs]
+
+
+def test_the_client_outlives_an_idle_connection(server, monkeypatch, runs):
+    monkeypatch.setattr(client, "IDLE_SECONDS", 60)
+    with Client(server.url) as served:
+        first = served.decide(*runs[0])
+        time.sleep(5.5)
+        assert served.decide(*runs[0]) == first and first.error is None
+
+
+def test_bad_items_are_answered_in_a_200(server):
+    torn = {"task_id": "a", "messages": [{"role": "assistant", "content": "half \ud83d an emoji"}]}
+    response = post(server, {"inputs": [wire.EXAMPLE, "hunter2", None, {"task_id": "hunter2"}, torn]})
+    assert response.status_code == 200 and "hunter2" not in response.text
+    assert [reply["error"] is None for reply in response.json()["predictions"]] == [True, False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    "body", [{"inputs": wire.EXAMPLE}, wire.EXAMPLE, [wire.EXAMPLE], {"instances": [wire.EXAMPLE]}]
+)
+def test_a_wrong_envelope_is_explained_and_not_echoed(server, body):
+    text = post(server, body).text
+    assert "inputs" in text and "date parser" not in text and "Traceback" not in text
+
+
+def test_the_model_has_a_signature_and_an_example_that_works(server, folder):
+    signature = mlflow.models.Model.load(folder).signature
+    assert {field.name for field in signature.inputs.inputs[0].type.properties} == {"task_id", "messages", "grades"}
+    assert {field.name for field in signature.outputs.inputs[0].type.properties} == set(Decision.model_fields)
+    (reply,) = post(server, json.loads((folder / "serving_input_example.json").read_text())).json()["predictions"]
+    assert reply["error"] is None and reply["step"] == 1
+
+
+def test_the_model_runs_its_own_code_and_needs_nothing_that_it_does_not_list(folder, tmp_path):
+    script = (
+        "import sys, mlflow; model = mlflow.pyfunc.load_model(sys.argv[1]); model.predict(model.input_example);"
+        "print(sys.modules['earlycall'].__file__, *{'torch', 'optuna', 'typer'} & set(sys.modules))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, folder], cwd=tmp_path, text=True)
+    assert output.split() == [str(folder / "code" / "earlycall" / "__init__.py")]
+    listed = (folder / "requirements.txt").read_text().split()
+    assert {f"{name}=={version(name)}" for name in ("mlflow", "lightgbm", "numba")} <= set(listed)
+    assert not list(folder.rglob("*.pkl"))
+
+
+def test_only_the_judge_requires_torch():
+    needs_torch = [name for name in [*BUILT_IN, "none"] if any("torch==" in line for line in pip_requirements(name))]
+    assert needs_torch == ["judge"]
+    assert not any("+" in line for line in pip_requirements("judge"))
+
+
+def test_a_saved_model_opens_as_a_predictor_and_is_never_overwritten(folder, predictor):
+    with pytest.raises(InputError, match="not empty"):
+        save_pyfunc(predictor, folder)
+    assert load_predictor(folder).model_id == load_predictor(folder.as_uri()).model_id == predictor.model_id
+
+
+@pytest.mark.parametrize("backbone", BUILT_IN)
+def test_every_backbone_goes_through_the_same_pyfunc(backbone, simulated, runs, tmp_path, monkeypatch):
+    parameters = quick_parameters(backbone, tiny_qwen(tmp_path / "qwen") if backbone == "judge" else None)
+    recipe = Recipe(name="paper", backbone=backbone, parameters=parameters, folds=1)
+    predictor = fit_predictor(training_set(simulated), recipe)
+    save_pyfunc(predictor, tmp_path / "model")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    replies = mlflow.pyfunc.load_model(tmp_path / "model").predict([wire.request_item(*run) for run in runs[:5]])
+    assert [Decision.model_validate(reply) for reply in replies] == [direct(predictor, *run) for run in runs[:5]]
+    assert len({reply["p_success"] for reply in replies}) > 1
