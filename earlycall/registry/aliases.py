@@ -1,0 +1,87 @@
+"""One registered model: its two aliases, its earlier champions, and what is recorded on its versions."""
+
+from collections.abc import Callable, Sequence
+
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from earlycall.errors import InputError, StoredFormatError
+from earlycall.registry.store import is_absent, open_store
+
+CHAMPION, CHALLENGER = "champion", "challenger"
+VERDICT, REASON, EARLIER = "earlycall.verdict", "earlycall.reason", "earlycall.earlier_champions"
+MAX_EARLIER = 100
+
+
+class RegisteredModel:
+    def __init__(self, name: str) -> None:
+        self.client, self.name = open_store(create=False), name
+        try:
+            self.client.get_registered_model(name)
+        except MlflowException as error:
+            if not is_absent(error):
+                raise
+            names = ", ".join(model.name for model in self.client.search_registered_models(max_results=20))
+            raise InputError(
+                f"the MLflow store has no model called {name!r}. It has: {names or 'none; check MLFLOW_TRACKING_URI'}"
+            ) from error
+
+    def uri(self, version: int) -> str:
+        return f"models:/{self.name}/{version}"
+
+    def alias(self, alias: str) -> int | None:
+        version = self.client.get_registered_model(self.name).aliases.get(alias)
+        return None if version is None else int(version)
+
+    def set_alias(self, alias: str, version: int) -> None:
+        self.client.set_registered_model_alias(self.name, alias, str(version))
+
+    def find(self, version: int) -> ModelVersion | None:
+        try:
+            return self.client.get_model_version(self.name, str(version))
+        except MlflowException as error:
+            if is_absent(error):
+                return None
+            raise
+
+    def get(self, version: int) -> ModelVersion:
+        if (found := self.find(version)) is None:
+            raise InputError(f"{self.name} has no version {version}")
+        return found
+
+    def resolve(self, version: int | str | None) -> int:
+        """The version given, or else the challenger."""
+        chosen = self.alias(CHALLENGER) if version is None else version
+        if chosen is None:
+            raise InputError(f"{self.name} has no @{CHALLENGER}: name a version")
+        if not str(chosen).isdecimal():
+            raise InputError(f"a version is a whole number, not {chosen!r}")
+        return int(self.get(int(chosen)).version)
+
+    def tag(self, version: int, key: str, value: str) -> None:
+        self.client.set_model_version_tag(self.name, str(version), key, value)
+
+    def record(self, version: int, verdict: str, reason: str) -> None:
+        found = self.get(version)
+        # The UI shows the description most plainly, but one that a person wrote is theirs.
+        if not found.description or found.description == found.tags.get(REASON):
+            self.client.update_model_version(self.name, str(version), reason)
+        self.tag(version, REASON, reason)
+        self.tag(version, VERDICT, verdict)
+
+    def earlier_champions(self, champion: int) -> list[int]:
+        """Oldest first. Each champion carries the whole list, so moving the alias changes both in one write."""
+        versions = self.get(champion).tags.get(EARLIER, "").split()
+        if not all(version.isdecimal() for version in versions):
+            raise StoredFormatError(f"the tag {EARLIER} on {self.uri(champion)} is damaged: correct it or delete it")
+        return [int(version) for version in versions]
+
+    def crown(
+        self, version: int, earlier: Sequence[int], verdict: str, reason: str, require_lease: Callable[[], None]
+    ) -> None:
+        """Call under the lock. Until the alias moves, nothing that is written here has any effect."""
+        self.tag(version, EARLIER, " ".join(map(str, earlier[-MAX_EARLIER:])))
+        self.record(version, "pending", reason)
+        require_lease()
+        self.set_alias(CHAMPION, version)
+        self.tag(version, VERDICT, verdict)

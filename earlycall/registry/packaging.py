@@ -1,0 +1,94 @@
+"""A predictor as an MLflow model: its files, this package's code, and the exact versions that they need."""
+
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import requires, version
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.models.model import ModelInfo
+
+import earlycall
+from earlycall.backbones import backbone_entry_point
+from earlycall.errors import InputError
+from earlycall.registry.store import open_store, store_errors
+from earlycall.serving.wire import EXAMPLE
+from earlycall.stopping.predictor import Predictor
+from earlycall.stopping.settings import NO_BACKBONE
+
+PACKAGE = Path(earlycall.__file__).parent
+NOT_FOR_SERVING = {"optuna", "typer"}
+FOR_THE_JUDGE = ("torch", "transformers", "peft", "safetensors")
+
+
+def log_predictor(predictor: Predictor, *, registered_name: str | None) -> ModelInfo:
+    """Log under the active run, if there is one. With a name, `registered_model_version` is the new version."""
+    open_store()
+    with _model_arguments(predictor) as arguments, store_errors("log the model"):
+        return mlflow.pyfunc.log_model(name="predictor", registered_model_name=registered_name, **arguments)
+
+
+def save_pyfunc(predictor: Predictor, folder: Path | str) -> None:
+    """Write a new folder for `mlflow models serve -m`. No MLflow store is involved."""
+    with _model_arguments(predictor) as arguments, store_errors("save the model"):
+        mlflow.pyfunc.save_model(folder, **arguments)
+
+
+def load_predictor(uri: Path | str) -> Predictor:
+    """Open a folder or an MLflow model URI with the installed earlycall. The model's copy of the code is not run."""
+    if not re.match(r"\w{2,}:/", str(uri)):
+        return Predictor.load(Path(uri).expanduser())
+    if str(uri).startswith(("models:", "runs:")):
+        open_store(create=False)
+    with tempfile.TemporaryDirectory() as folder, store_errors(f"fetch {uri}"):
+        try:
+            fetched = mlflow.artifacts.download_artifacts(str(uri), dst_path=folder)
+        except OSError as error:
+            raise InputError(f"cannot fetch {uri}: {error}") from error
+        return Predictor.load(fetched)
+
+
+def pip_requirements(backbone: str) -> list[str]:
+    """Pinned to what is installed. Inference would list only what the input example happened to import."""
+    always = (re.split(r"[^\w.-]", line)[0] for line in requires("earlycall") or () if ";" not in line)
+    names = set(always) - NOT_FOR_SERVING
+    if backbone == "judge":
+        names.update(FOR_THE_JUDGE)
+    elif backbone != NO_BACKBONE and (plugin := backbone_entry_point(backbone).dist):
+        names.add(plugin.name)
+    # A local label, such as torch's +cpu, is not on PyPI.
+    return [f"{name}=={version(name).partition('+')[0]}" for name in sorted(names)]
+
+
+@contextmanager
+def _model_arguments(predictor: Predictor) -> Iterator[dict[str, Any]]:
+    search_path = list(sys.path)
+    with tempfile.TemporaryDirectory() as staging, warnings.catch_warnings(record=True) as raised:
+        folder = Path(staging) / "predictor"
+        predictor.save(folder)
+        try:
+            yield {
+                "python_model": str(PACKAGE / "serving" / "pyfunc.py"),
+                "artifacts": {"predictor": str(folder)},
+                "code_paths": [str(PACKAGE)],
+                "input_example": [EXAMPLE],
+                "pip_requirements": pip_requirements(predictor.recipe.backbone),
+                "metadata": {
+                    "earlycall_version": earlycall.__version__,
+                    "model": predictor.model_id,
+                    "recipe": predictor.recipe.name,
+                    "backbone": predictor.recipe.backbone,
+                },
+            }
+        finally:
+            # MLflow tries the model out, and leaves its temporary copy of our code first on the path.
+            sys.path[:] = search_path
+    # MLflow overrides warning filters. These two say that it will not validate the input, as the model asks.
+    for warning in raised:
+        if not re.search("Any type hint|Decorate your function", str(warning.message)):
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)

@@ -1,0 +1,159 @@
+import sys
+from pathlib import Path
+
+import mlflow
+import pytest
+
+from earlycall.cli import main
+from earlycall.errors import InputError, StoredFormatError
+from earlycall.registry import Limits, force, load_predictor, log_predictor, promote, promote_as_measured, rollback
+from tests.registry.contender import blank, by_seed
+
+LIMITS = Limits()
+
+
+def aliases(store, name):
+    return {alias: int(version) for alias, version in store.get_registered_model(name).aliases.items()}
+
+
+def verdicts(store, name):
+    return [store.get_model_version(name, version).tags.get("earlycall.verdict") for version in "123"]
+
+
+def test_a_logged_model_is_registered_under_its_run_and_loads_by_alias(store):
+    search_path = list(sys.path)
+    with mlflow.start_run() as run:
+        version = log_predictor(blank(7), registered_name="earlycall-my runs").registered_model_version
+    assert sys.path == search_path
+    assert store.get_model_version("earlycall-my runs", version).run_id == run.info.run_id
+    assert promote("earlycall-my runs", version, LIMITS, by_seed).promoted
+    assert load_predictor("models:/earlycall-my runs@champion").model_id == blank(7).model_id
+
+
+def test_only_a_better_version_takes_over_and_the_reason_is_recorded(store, name):
+    results = [promote(name, version, LIMITS, by_seed) for version in (2, 3, 1)]
+    assert [(each.promoted, each.champion) for each in results] == [(True, 2), (True, 3), (False, 3)]
+    assert aliases(store, name) == {"champion": 3, "challenger": 1}
+    assert verdicts(store, name) == ["rejected", "promoted", "promoted"]
+    loser = store.get_model_version(name, "1")
+    assert loser.description == loser.tags["earlycall.reason"] == results[2].reason
+    assert "10.00% against 30.00%" in loser.description
+    assert store.get_registered_model(name).tags == {}
+
+
+def test_a_first_version_past_the_limits_is_only_the_challenger(store, name):
+    verdict = promote(name, 1, Limits(max_overhead_ms=0.01), by_seed)
+    assert aliases(store, name) == {"challenger": 1} and "there is no champion" in str(verdict)
+
+
+def test_a_description_that_a_person_wrote_is_kept(store, name):
+    store.update_model_version(name, "1", "Trained for the March release")
+    promote(name, 1, LIMITS, by_seed)
+    assert store.get_model_version(name, "1").description == "Trained for the March release"
+
+
+def test_promoting_the_champion_again_changes_nothing(store, name):
+    promote(name, 1, LIMITS, by_seed)
+    for verdict in (promote(name, 1, LIMITS, by_seed), force(name, 1), promote_as_measured(name, 1)):
+        assert not verdict.promoted and verdict.champion == 1
+    with pytest.raises(InputError, match="no earlier champion"):
+        rollback(name)
+
+
+def test_a_champion_that_arrives_during_measuring_must_be_beaten_too(store, name):
+    promote(name, 1, LIMITS, by_seed)
+
+    def measure(predictor):
+        if predictor.recipe.seed == 10:
+            promote(name, 3, LIMITS, by_seed)
+        return by_seed(predictor)
+
+    assert "20.00% against 30.00%" in promote(name, 2, LIMITS, measure).reason
+    assert aliases(store, name)["champion"] == 3
+
+
+def test_rollbacks_retrace_the_champions(store, name):
+    for version in (1, 2, 3, 1):
+        force(name, version)
+    assert [rollback(name).champion for _ in range(3)] == [3, 2, 1]
+    assert verdicts(store, name) == ["restored", "rolled back", "rolled back"]
+    with pytest.raises(InputError, match="no earlier champion"):
+        rollback(name)
+    assert aliases(store, name)["champion"] == 1
+
+
+def test_a_rollback_passes_over_deleted_versions(store, name):
+    for version in (1, 2, 3):
+        force(name, version)
+    store.delete_model_version(name, "2")
+    assert rollback(name).champion == 1
+
+
+def test_recorded_figures_count_only_against_the_champion_that_they_met(store, name):
+    promote(name, 1, LIMITS, by_seed)
+    promote(name, 2, Limits(max_overhead_ms=0.01), by_seed)
+    promote(name, 3, Limits(max_overhead_ms=0.01), by_seed)
+    assert not promote_as_measured(name).promoted
+    assert promote_as_measured(name, limits={"max_overhead_ms": 1}).champion == 3
+    with pytest.raises(InputError, match="no figures against the present champion"):
+        promote_as_measured(name, 2, {"max_overhead_ms": 1})
+
+
+def test_the_first_stored_form_of_the_tags_is_still_read(store, name):
+    contest = (Path(__file__).parents[1] / "stored" / "contest-v1" / "contest.json").read_text()
+    store.set_registered_model_alias(name, "champion", "2")
+    store.set_model_version_tag(name, "2", "earlycall.earlier_champions", "1")
+    store.set_model_version_tag(name, "3", "earlycall.contest", contest)
+    assert "30.00% against 20.00%" in promote_as_measured(name, 3).reason
+    assert [rollback(name).champion for _ in range(2)] == [2, 1]
+    store.set_model_version_tag(name, "3", "earlycall.contest", contest.replace('"format": 1', '"format": 2'))
+    with pytest.raises(StoredFormatError, match="upgrade earlycall"):
+        promote_as_measured(name, 3)
+
+
+def test_a_damaged_version_is_never_promoted_and_is_replaced_only_by_force(store, name):
+    info = log_predictor(blank(99), registered_name=name)
+    force(name, 4)
+    files = Path(store.get_logged_model(info.model_id).artifact_location)
+    (files / "artifacts" / "predictor" / "contents.json").write_text("{")
+    verdict = promote(name, 3, LIMITS, by_seed)
+    assert not verdict.promoted and "contents.json" in verdict.reason and "--force" in verdict.reason
+    force(name)
+    for attempt in (lambda: force(name, 4), lambda: promote(name, 4, LIMITS, by_seed)):
+        with pytest.raises(StoredFormatError, match=r"contents\.json"):
+            attempt()
+    assert aliases(store, name) == {"champion": 3, "challenger": 3}
+
+
+def test_mistakes_are_named(store, name, tmp_path, monkeypatch):
+    for attempt, words in [
+        (lambda: rollback("earlycall-typo"), "no model called 'earlycall-typo'. It has: earlycall-"),
+        (lambda: force(name, 9), "no version 9"),
+        (lambda: force(name), "no @challenger"),
+        (lambda: load_predictor(f"models:/{name}@champion"), "cannot fetch"),
+        (lambda: load_predictor(tmp_path), "not an earlycall model"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            attempt()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    with pytest.raises(InputError, match="no MLflow store at"):
+        rollback(name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command(store, name, monkeypatch, capsys):
+    def run(*options):
+        monkeypatch.setattr(sys, "argv", ["earlycall", "promote", name, *options])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, capsys.readouterr().out
+
+    assert run("--version", "1", "--force")[0] == 0
+    promote(name, 2, Limits(max_overhead_ms=0.01), by_seed)
+    code, output = run()
+    assert code == 1 and "the champion is still version 1" in output
+    code, output = run("--max-overhead-ms", "5")
+    assert code == 0 and "@champion is version 2" in output
+    assert "takes no other option" in run("--rollback", "--version", "1")[0]
+    assert "no figures" in run("--version", "3")[0]
+    assert "@champion is version 1" in run("--rollback")[1]
