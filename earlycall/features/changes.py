@@ -63,8 +63,11 @@ class Changes:
                 for match in (self.novel_words, self.unprompted_words, self.tested_words, self.new_names):
                     match.change(novel, amount)
 
-    def clear(self, path: str) -> None:
-        self.apply(path, dict(self.by_file.get(path, {})), -1)
+    def reset(self, path: str, change: dict[Line, int]) -> None:
+        """Make this the file's whole change."""
+        gap = Counter(change)
+        gap.subtract(self.by_file.get(path, {}))
+        self.apply(path, {line: count for line, count in gap.items() if count})
 
     def similarity(self) -> float:
         """The Dice coefficient of the two patches' added and removed token n-grams."""

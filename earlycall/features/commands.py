@@ -205,7 +205,7 @@ def _read_git(arguments: list[str], command: Command, action: Action) -> None:
         action.kinds.add(Kind.SEARCH)
     else:
         action.kinds.add(Kind.GIT)
-        if verb == "diff" and not any(map(_REVISION.fullmatch, rest)):
+        if verb == "diff" and not any(_REVISION.fullmatch(word[:100]) for word in rest):
             action.diff = "part" if command.piped else "whole"
 
 

@@ -32,7 +32,11 @@ Line = tuple[str, ...]
 
 
 def code_line(line: str) -> Line:
-    line = line[:MAX_LINE_CHARACTERS].strip()
+    return _line_tokens(line[:MAX_LINE_CHARACTERS].strip())
+
+
+@lru_cache(maxsize=8192)  # The same lines come back as context, in diffs and in other runs of the task.
+def _line_tokens(line: str) -> Line:
     if line.startswith(("#", "//", ">>>", ".. ", ":param", ":return")) or _is_prose(line):
         return ()
     if "#" in line or "//" in line:

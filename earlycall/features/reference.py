@@ -3,6 +3,7 @@
 import re
 from math import log1p
 
+from earlycall.features.actions import MAX_CHARACTERS
 from earlycall.features.gold import Gold
 from earlycall.features.reading import Reading
 from earlycall.features.tokens import PROMPT_CHARACTERS, clip
@@ -73,16 +74,16 @@ class Overlap:
         values, workspace = self.values, self._workspace
         self._steps += 1
         gold_edits, changed = workspace.gold_edits, False
+        shown = None
         for action, answer in zip(reading.actions, reading.answers, strict=True):
             for edit in () if answer.rejected else action.edits:
                 if edit.mode != "run" or not answer.is_error or len(action.edits) > 1:
                     workspace.edit(edit)
                     changed = True
-            if action.diff != "none":
-                workspace.show_diff(
-                    answer.text, action.diff == "whole" and "truncat" not in answer.text and "elided" not in answer.text
-                )
-                changed = True
+            if action.diff != "none" and answer is not shown:  # Several actions may share one answer.
+                is_cut = len(answer.text) > MAX_CHARACTERS or "truncat" in answer.text or "elided" in answer.text
+                workspace.show_diff(answer.text[:MAX_CHARACTERS], action.diff == "whole" and not is_cut)
+                changed, shown = True, answer
             if ActionKind.VIEW in action.kinds and not answer.is_error:
                 for path in filter(None, map(workspace.gold_file, action.targets)):
                     self._viewed.add(path)

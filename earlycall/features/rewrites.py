@@ -19,7 +19,7 @@ _LITERAL = (
 )
 _LITERAL_OR_COMMENT = re.compile(rf"\#[^\n]*+|({_LITERAL})", re.DOTALL)
 # The patterns below read a script in which each literal has become a name such as `_7_`.
-_ASSIGNED = re.compile(r"^[ \t]*+(\w++) *+= *+(?:[\w.]*+\(\s*+)?(\w++)\s*?\)?[ \t]*+$", re.MULTILINE)
+_ASSIGNED = re.compile(r"^[ \t]*+(\w++) *+= *+(?:[\w.]*+\(\s*+)?(\w++)(?:\s*+\))?[ \t]*+$", re.MULTILINE)
 _WRITTEN = re.compile(r"open\( *+(\w++) *+, *+(?:mode=)?(_\d++_)|\b(\w++)\)?\.write_text\(")
 _READ = re.compile(r"open\( *+(\w++) *+(?:\)|, *+encoding|, *+(?:mode=)?(_\d++_))|\b(\w++)\)?\.read_text\(")
 _REPLACED = re.compile(r"\.(replace|subn?)\(\s*+(\w++)\s*+,\s*+(\w++)")

@@ -83,9 +83,10 @@ class Workspace:
                 self._locate(path, old, "\n".join([hunk.heading, *hunk.old, *hunk.new]), None)
         for path, (old, new) in shown.items():
             self._mark_edited(path)
+            change = difference(old, new)
             if whole:
-                self.changes.clear(path)
-            self._reveal(path, difference(old, new))
+                self.changes.reset(path, change)
+            self._reveal(path, change)
 
     def show_file(self, path: str, text: str) -> bool:
         """Listings from before and after an edit show what it was, where the log does not. True if these did."""
@@ -136,9 +137,10 @@ class Workspace:
                 self._backups[self._files.add(edit)] = dict(self.changes.by_file.get(original, {}))
         elif source in self._backups:
             self._restore(path)
-            if self._backups[source]:
+            if change := self._backups[source]:
                 self._mark_edited(path)
-                self.changes.apply(path, self._backups[source])
+                self._locate(path, [line for line, count in change.items() if count < 0], "", None)
+                self.changes.apply(path, change)
         else:
             self._change(path, Edit(path, "write", new=self._written.get(source, "")))
 
@@ -152,7 +154,7 @@ class Workspace:
             self._ever_unseen.add(path)
             return
         if edit.mode == "write":
-            self.changes.clear(path)
+            self.changes.reset(path, {})
         old, new = self._old_and_new(path, edit, new_text)
         self.placed_edits += self._locate(path, old, f"{edit.old}\n{new_text}", edit.lines)
         change = difference(old, new)
@@ -216,7 +218,7 @@ class Workspace:
         (self.gold_files if path in self.gold.numbered else self.other_files).add(path)
 
     def _restore(self, path: str) -> None:
-        self.changes.clear(path)
+        self.changes.reset(path, {})
         self._history.pop(path, None)
         self._ran.clear()
         self.places = {index for index in self.places if self.gold.places[index].path != path}
