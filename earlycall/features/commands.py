@@ -8,7 +8,7 @@ from itertools import pairwise
 from earlycall.features.patches import is_patch, patch_edits
 from earlycall.features.rewrites import script_edits, sed_edits
 from earlycall.features.shell import Command, split_commands, unescape
-from earlycall.features.types import Action, Edit
+from earlycall.features.types import Action, Edit, EditMode
 from earlycall.features.types import ActionKind as Kind
 
 MAX_NESTING = 4
@@ -228,5 +228,5 @@ def _read_editor(arguments: list[str], action: Action) -> None:
     elif kind is Kind.CREATE:
         add_file(action, path, options.get("--file_text", ""))
     else:
-        mode = "undo" if kind is Kind.UNDO else "change"
+        mode: EditMode = "undo" if kind is Kind.UNDO else "change"
         action.edits.append(Edit(path, mode, options.get("--old_str", ""), options.get("--new_str", "")))

@@ -43,7 +43,7 @@ _PHRASES = (
 )
 _OUTPUT_KEYS = ("output", "stdout", "output_head", "output_tail", "stderr", "text", "error")
 _CODE_KEYS = ("returncode", "return_code", "exit_code", "exitCode")
-_EXIT_CODE = re.compile(r"(?:exit(?:ed with)?[ _]?(?:code|status)|return ?code)[\"'>:= ]{1,4}(-?\d{1,3})\b")
+_EXIT_CODE = re.compile(r"(?:exit(?:ed with)?[ _]?(?:code|status)|return ?code)[\"']?[>:=]? ?(-?\d{1,3})\b")
 _JSON_EXIT_CODE = re.compile(rf'"(?:{"|".join(_CODE_KEYS)})": ?(\d{{1,3}})')
 _COLOUR = re.compile(r"\x1b\[[\d;?]{0,20}[a-zA-Z]")
 _TIMED_HEADER = re.compile(r"(?:(?:Chunk ID|Wall time|Exit code|Process|Original token count)[^\n]{0,60}\n)++Output:\n")

@@ -102,7 +102,7 @@ class Workspace:
         return bool(change)
 
     def _reveal(self, path: str, change: dict[Line, int]) -> None:
-        known = self.changes.by_file.get(path, {})
+        known = self.changes.by_file.get(path, ())
         self.changes.apply(path, {line: count for line, count in change.items() if line not in known})
         if path in self.unseen and change:
             self.unseen.discard(path)
@@ -186,7 +186,7 @@ class Workspace:
 
     def _whole_line(self, path: str, part: Line) -> tuple[Line, int] | None:
         """An edit may name part of a line. Find that line among those just added, or those the gold patch shows."""
-        changed = self.changes.by_file.get(path, {})
+        changed: dict[Line, int] = self.changes.by_file.get(path, {})
         if changed.get(part, 0) > 0:
             return None
         added = (line for line in islice(reversed(changed), MAX_COMPARED_LINES) if changed[line] > 0)

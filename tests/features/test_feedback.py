@@ -57,6 +57,7 @@ def test_only_program_output_raises_error_flags():
     assert answer(shell("python a.py", TRACEBACK)).errors == {"value"}
     assert not answer(shell("cat notes.txt", f"Seen once:\n{TRACEBACK}2 failed")).is_error
     assert not answer(shell("python show.py", "try:\n    f()\nexcept ValueError:\n    raise TypeError")).is_error
+    assert not answer(shell("tail -1 a.py", "assert done.returncode == 1")).is_error
     assert not answer(shell("grep x a.py", "Exit code: 1\n")).is_error
     assert answer(shell("cat a.py", "cat: a.py: No such file or directory")).errors == {"missing"}
 
