@@ -2,8 +2,8 @@
 
     python benchmarks/rules.py ../shared/data
 
-rule_labels.csv holds keys and labels only; steps are numbered from 1. The edits read from actions are also compared with
-the run's own closing `git diff`, where it has one. The last line printed is JSON.
+rule_labels.csv holds keys and labels only; steps are numbered from 1. The edits read from actions are also compared
+with the run's own closing `git diff`, where it has one. The last line printed is JSON.
 """
 
 import csv
