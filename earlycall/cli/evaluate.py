@@ -28,7 +28,7 @@ def evaluate(
     threshold: Annotated[float, Option(help="The paper recipe's threshold.")] = 0.95,
     family: Annotated[list[str] | None, Option(help="Repeatable: behaviour, text, reference.")] = None,
     parameter: Annotated[list[str] | None, Option(help="Repeatable: a backbone parameter, as NAME=VALUE.")] = None,
-    folds: Annotated[int, Option(help="Inner folds; 1 suits slow backbones.")] = 4,
+    folds: Annotated[int, Option(help="Inner folds; 1 suits slow backbones.")] = 5,
     stride: Annotated[int, Option(help="Score only every n-th step.")] = 1,
     max_prefixes: Annotated[int | None, Option(help="Train on a sample of this many prefixes.")] = None,
     baselines: Annotated[

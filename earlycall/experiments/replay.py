@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from earlycall.features import Corpus
-from earlycall.stopping.channel import SCOPES
+from earlycall.stopping.channel import SCOPES, Channel
 from earlycall.stopping.cohort import FINISHED, Cohort, look_steps, play_default, play_paper
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.decision import Grade
@@ -34,7 +34,7 @@ def score_held_out(predictor: Predictor, test: Dataset) -> list[HeldOut]:
     # A result with no step count is one unit of work: it can be skipped, but not cut short.
     results = test.results.with_columns(pl.col("steps").fill_null(1))
     history, held = predictor.history, []
-    thresholds = [predictor.channel(scope).rehearsal.thresholds for scope in SCOPES]
+    thresholds = [predictor.channels.get(scope, Channel()).rehearsal.thresholds for scope in SCOPES]
     for runs in results.partition_by("agent"):
         tasks = runs["task_id"].to_list()
         looks = _look_logits(predictor, test.corpus, runs["row"].to_list(), tasks)
@@ -135,16 +135,17 @@ def _record(run: dict, evidence_keys: list[str]) -> RunRecord:
 
 def _look_logits(predictor: Predictor, corpus: Corpus, rows: list[int | None], tasks: list[str]) -> list[np.ndarray]:
     looks = [np.zeros((0, 2))] * len(rows)
-    for scope, channel in predictor.channels.items():
-        chosen = [n for n, row in enumerate(rows) if row is not None and predictor.scope(tasks[n]) == scope]
-        corpus_rows = np.array([rows[n] for n in chosen], np.int64)
+    groups: dict[tuple[int, ...], tuple[Channel, list[int]]] = {}
+    for number, (row, task) in enumerate(zip(rows, tasks, strict=True)):
+        channel = predictor.channel(task)
+        if row is not None and channel.backbones and corpus.lengths[row] > predictor.recipe.min_step:
+            groups.setdefault(tuple(map(id, channel.backbones)), (channel, []))[1].append(number)
+    for channel, chosen in groups.values():
+        assert predictor.layer is not None
+        corpus_rows = np.array([rows[number] for number in chosen], np.int64)
         steps = [look_steps(corpus.lengths[row], predictor.recipe) for row in corpus_rows]
-        if channel.backbone is None or predictor.layer is None or not any(map(len, steps)):
-            continue
         table = PrefixTable.build(predictor.layer, corpus, corpus_rows, steps)
         logits = channel.logits(table.inputs(np.arange(len(table.step)), channel.columns))
-        if scope == "known":
-            logits[table.step == 0] = 0
-        for n, part in zip(chosen, np.split(logits, np.cumsum([len(s) for s in steps])[:-1]), strict=True):
-            looks[n] = part
+        for number, part in zip(chosen, np.split(logits, np.cumsum([len(s) for s in steps])[:-1]), strict=True):
+            looks[number] = part
     return looks

@@ -1,5 +1,6 @@
-"""Groups kept whole across a split: no task, or no agent, is on both sides."""
+"""Task-grouped folds: no task is on both sides of a split."""
 
+import hashlib
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,3 +11,8 @@ def deal(groups: Iterable[str], folds: int, seed: int) -> list[list[str]]:
     names = sorted(set(groups))
     shuffled = [names[index] for index in np.random.default_rng(seed).permutation(len(names))]
     return [shuffled[start::folds] for start in range(min(folds, len(names)))]
+
+
+def fold_of(task_id: str, folds: int, seed: int) -> int:
+    """A task's fold by a hash of its name, so that a stored model can tell which of its parts never saw the task."""
+    return int.from_bytes(hashlib.blake2b(f"{seed} {task_id}".encode(errors="replace"), digest_size=4).digest()) % folds

@@ -14,6 +14,7 @@ from earlycall.stopping.ability import NO_TASK, learn_in_turn
 from earlycall.stopping.irt import fit_rasch
 
 _MAX_CALIBRATION_RUNS = 20_000
+_ROLLOUT_CORRELATIONS = (0.1, 0.3, 0.7)
 
 
 class TaskFacts(NamedTuple):
@@ -74,7 +75,13 @@ def task_slots(task_ids: Iterable[str], known: Iterable[bool]) -> np.ndarray:
 
 def fit_history(results: pl.DataFrame, seed: int) -> tuple[TaskHistory, dict[str, RunFacts]]:
     """The history, and each agent's rows of `results` as they would look had that agent been new."""
-    rasch = fit_rasch(results)
+    repeats = results.select("agent", "task_id").is_duplicated().any()
+    fits = [_fit(results, correlation, seed) for correlation in (_ROLLOUT_CORRELATIONS if repeats else (1.0,))]
+    return min(fits, key=lambda fit: fit[0])[1:]
+
+
+def _fit(results: pl.DataFrame, correlation: float, seed: int) -> tuple[float, TaskHistory, dict[str, RunFacts]]:
+    rasch = fit_rasch(results, correlation)
     column = {task: index for index, task in enumerate(rasch.tasks)}
     lengths = _relative_lengths(results, rasch.agents, column)
     as_new, resolved = {}, {}
@@ -87,7 +94,7 @@ def fit_history(results: pl.DataFrame, seed: int) -> tuple[TaskHistory, dict[str
 
     # The added variance keeps the prior open when history holds only a few agents, or similar ones.
     spread = float(rasch.abilities.var()) + 0.5
-    slope, own_variance = _calibrate(as_new, resolved, spread, seed)
+    loss, slope, own_variance = _calibrate(as_new, resolved, spread, seed)
     mean, variance, _ = rasch.easiness()
     facts = zip(slope * mean, slope**2 * variance + own_variance, _mean_length(lengths), strict=True)
     prior_mean, prior_variance = rasch.prior()
@@ -97,7 +104,7 @@ def fit_history(results: pl.DataFrame, seed: int) -> tuple[TaskHistory, dict[str
         ability_variance=slope**2 * spread,
         mean_steps=results["steps"].mean(),  # type: ignore[arg-type]
     )
-    return history, {agent: _scaled(facts, slope, own_variance) for agent, facts in as_new.items()}
+    return loss, history, {agent: _scaled(facts, slope, own_variance) for agent, facts in as_new.items()}
 
 
 def _scaled(facts: RunFacts, slope: float, own_variance: float) -> RunFacts:
@@ -106,8 +113,8 @@ def _scaled(facts: RunFacts, slope: float, own_variance: float) -> RunFacts:
 
 def _calibrate(
     as_new: dict[str, RunFacts], resolved: dict[str, np.ndarray], spread: float, seed: int
-) -> tuple[float, float]:
-    """The slope on easiness and the variance of an agent's own task effects that best predict left-out agents."""
+) -> tuple[float, float, float]:
+    """The least loss on left-out agents, and the slope on easiness and variance of own task effects that give it."""
     rng = np.random.default_rng(seed)
     agents = list(rng.permutation(sorted(as_new)))
     sizes = np.cumsum([len(resolved[agent]) for agent in agents])
@@ -125,7 +132,7 @@ def _calibrate(
 
     options = {"xatol": 0.05, "fatol": 0.2, "initial_simplex": [[0.1, 0], [0.4, 1], [0.1, 0.7]]}
     best = minimize(loss, [0.1, 0], method="Nelder-Mead", bounds=[(-2, 1.5), (-2, 3)], options=options)
-    return float(np.exp(best.x[0])), float(np.exp(best.x[1]))
+    return float(best.fun), float(np.exp(best.x[0])), float(np.exp(best.x[1]))
 
 
 def _relative_lengths(results: pl.DataFrame, agents: list[str], column: dict[str, int]) -> np.ndarray:

@@ -7,8 +7,6 @@ import polars as pl
 from scipy.special import expit, log_expit, softmax
 
 _GRID = np.linspace(-12, 12, 49)
-_ROLLOUT_CORRELATION = 0.5
-"""Rollouts of one agent on one task tend to agree, so ten of them count for less than two agents."""
 _ABILITY_PRIOR_VARIANCE = 9.0
 
 
@@ -37,14 +35,17 @@ class Rasch:
         return float(mean), float(weights @ (_GRID - mean) ** 2)
 
 
-def fit_rasch(results: pl.DataFrame, rounds: int = 40) -> Rasch:
-    """Marginal maximum likelihood by EM. Agents may have tried different tasks, and any number of times."""
+def fit_rasch(results: pl.DataFrame, rollout_correlation: float, rounds: int = 40) -> Rasch:
+    """Marginal maximum likelihood by EM. Agents may have tried different tasks, and any number of times.
+
+    Rollouts of one agent on one task tend to agree, so they count for less than as many different agents.
+    """
     agents, agent = np.unique(results["agent"].to_numpy(), return_inverse=True)
     tasks, task = np.unique(results["task_id"].to_numpy(), return_inverse=True)
     tries, wins = np.zeros((2, len(agents), len(tasks)))
     np.add.at(tries, (agent, task), 1)
     np.add.at(wins, (agent, task), results["resolved"].to_numpy())
-    discount = 1 / (1 + _ROLLOUT_CORRELATION * np.maximum(tries - 1, 0))
+    discount = 1 / (1 + rollout_correlation * np.maximum(tries - 1, 0))
     successes, failures = wins * discount, (tries - wins) * discount
 
     abilities, log_prior = np.zeros(len(agents)), -(_GRID**2) / 12

@@ -13,16 +13,25 @@ from earlycall.backbones.protocol import Backbone, Examples
 from earlycall.features import FeatureLayer
 from earlycall.stopping.calibration import Platt, fit_platt
 from earlycall.stopping.cohort import trajectory_shift
-from earlycall.stopping.folds import deal
+from earlycall.stopping.folds import deal, fold_of
 from earlycall.stopping.prefixes import PrefixTable
 from earlycall.stopping.settings import PAPER_MIN_STEPS, Recipe
 
 _VALIDATION_SHARE = 5
 """One task in this many is kept back for early stopping."""
-_MIN_AGENTS_FOR_AGENT_FOLDS = 3
+_OFFSET_PREFIXES_PER_RUN = 8
+"""Neighbouring prefixes say nearly the same, so a sample of them does as well as all."""
 _OFFSET_PARAMETERS: dict[str, dict[str, Any]] = {
     # A correction to history rests on a few thousand outcomes, however many prefixes they are cut into.
-    "lightgbm": {"learning_rate": 0.06, "num_leaves": 8, "num_iterations": 300, "early_stopping_round": 25},
+    "lightgbm": {
+        "learning_rate": 0.08,
+        "num_leaves": 4,
+        "min_data_in_leaf": 100,
+        "feature_fraction": 0.3,
+        "lambda_l2": 300,
+        "num_iterations": 120,
+        "early_stopping_round": 0,
+    },
 }
 
 
@@ -32,8 +41,8 @@ class OutOfFold:
     """Raw scores for each prefix; NaN where none was needed, or its run was in no fold."""
     scored_runs: np.ndarray
     calibration: tuple[Platt, Platt]
-    backbone: Backbone | None
-    """With a single fold, the backbone that made the scores."""
+    backbones: tuple[Backbone, ...]
+    """One for each fold."""
 
 
 @dataclass(frozen=True)
@@ -48,34 +57,37 @@ class Lesson:
     folds: list[np.ndarray]
     """For each fold, which runs it holds out."""
 
-    def fit(self, recipe: Recipe, runs: np.ndarray | None = None) -> Backbone:
-        """Fit on the marked runs, or on all, keeping some of their tasks back for early stopping."""
-        runs = np.ones(len(self.runs), bool) if runs is None else runs
-        kept_back = _validation_runs(self.runs, recipe.seed)
-        if not (runs & ~kept_back).any():
-            kept_back = ~runs
-        defaults = {} if self.offsets is None else _OFFSET_PARAMETERS.get(recipe.backbone, {})
-        backbone = backbone_class(recipe.backbone)({**defaults, **recipe.parameters}, recipe.seed)
-        limit = recipe.max_prefixes
-        train = self._examples(runs & ~kept_back, limit, recipe.seed)
-        validation = self._examples(runs & kept_back, limit and limit // _VALIDATION_SHARE, recipe.seed)
-        backbone.fit(train, validation, self.directions)
-        return backbone
-
     def cross_fit(self, recipe: Recipe, after_fold: Callable[[int, float], None] | None = None) -> OutOfFold:
         """Score each fold with a backbone that never saw it. `after_fold` gets its number and log loss."""
         scores = np.full((len(self.weights), 2), np.nan)
         past = self.table.step - recipe.min_step
         looks = (past >= 0) & (past % recipe.stride == 0)
-        single = len(self.folds) == 1
+        backbones = []
         for number, held in enumerate(self.folds):
-            backbone = self.fit(recipe, None if single else ~held)
+            backbones.append(backbone := self._fit(recipe, held))
             rows = np.flatnonzero(held[self.table.run] & looks)
             if len(rows):
                 scores[rows] = backbone.score(self.table.inputs(rows, self.columns))
             if after_fold:
                 after_fold(number, self._loss(rows, scores[rows]))
-        return OutOfFold(scores, np.any(self.folds, axis=0), self._calibrate(scores), backbone if single else None)
+        return OutOfFold(scores, np.any(self.folds, axis=0), self._calibrate(scores), tuple(backbones))
+
+    def _fit(self, recipe: Recipe, held: np.ndarray) -> Backbone:
+        defaults = {} if self.offsets is None else _OFFSET_PARAMETERS.get(recipe.backbone, {})
+        parameters = {**defaults, **recipe.parameters}
+        train, validation = ~held, held  # With a single fold there is no room for a third part.
+        if len(self.folds) > 1:
+            stops_early = parameters.get("early_stopping_round") != 0
+            validation = train & _validation_runs(self.runs, recipe.seed) & stops_early
+            train = train & ~validation
+        limit = recipe.max_prefixes or (None if self.offsets is None else _OFFSET_PREFIXES_PER_RUN * len(self.runs))
+        backbone = backbone_class(recipe.backbone)(parameters, recipe.seed)
+        backbone.fit(
+            self._examples(train, limit, recipe.seed),
+            self._examples(validation, limit and limit // _VALIDATION_SHARE, recipe.seed),
+            self.directions,
+        )
+        return backbone
 
     def _examples(self, runs: np.ndarray, limit: int | None, seed: int) -> Examples:
         rows = np.flatnonzero(runs[self.table.run] & (self.weights > 0))
@@ -109,7 +121,7 @@ def paper_lesson(runs: pl.DataFrame, table: PrefixTable, layer: FeatureLayer, re
     late = table.step >= PAPER_MIN_STEPS
     targets = np.column_stack([resolved & late, ~resolved & late])
     weights = (steps >= PAPER_MIN_STEPS) / (steps + 1)
-    folds = _folds(runs, "task_id", recipe.folds if recipe.threshold is None else 1, recipe.seed)
+    folds = _folds(runs, recipe.folds if recipe.threshold is None else 1, recipe.seed)
     return Lesson(runs, table, np.arange(len(layer.names)), None, targets, weights, None, folds)
 
 
@@ -118,8 +130,7 @@ def offset_lesson(
 ) -> Lesson:
     """Learn what the trajectory adds to each run's `logits`.
 
-    On known tasks the new thing is the agent, so folds hold out agents, and only features that carry across
-    scaffolds are used. On unknown tasks the folds hold out tasks.
+    On known tasks the new thing is the agent, so only features that carry across scaffolds are used.
     """
     resolved = runs["resolved"].to_numpy()[table.run]
     rollouts = runs.select(pl.len().over("agent", "task_id")).to_series().to_numpy()[table.run]
@@ -128,18 +139,18 @@ def offset_lesson(
     usable = np.ones(len(layer.names), bool)
     if known_tasks:
         usable = layer.portable | (np.array(layer.families) == "text")
-        weights = weights * (table.step > 0)
-    by_agent = known_tasks and runs["agent"].n_unique() >= _MIN_AGENTS_FOR_AGENT_FOLDS
-    folds = _folds(runs, "agent" if by_agent else "task_id", recipe.folds, recipe.seed)
+    folds = _folds(runs, recipe.folds, recipe.seed)
     targets = np.column_stack([resolved, ~resolved])
     columns = np.flatnonzero(usable)
     return Lesson(runs, table, columns, layer.directions[columns], targets, weights, logits[table.run], folds)
 
 
-def _folds(runs: pl.DataFrame, group: str, count: int, seed: int) -> list[np.ndarray]:
-    if count == 1:
+def _folds(runs: pl.DataFrame, count: int, seed: int) -> list[np.ndarray]:
+    fold = np.array([fold_of(task, count, seed) for task in runs["task_id"]])
+    # With few tasks the hash can leave a fold empty.
+    if count == 1 or len(set(fold)) < count:
         return [_validation_runs(runs, seed)]
-    return [runs[group].is_in(hand).to_numpy() for hand in deal(runs[group], count, seed + 1)]
+    return [fold == number for number in range(count)]
 
 
 def _validation_runs(runs: pl.DataFrame, seed: int) -> np.ndarray:

@@ -48,19 +48,20 @@ class Predictor:
     def scope(self, task_id: str) -> Scope:
         return "known" if self.history and task_id in self.history.tasks else "unknown"
 
-    def channel(self, scope: Scope) -> Channel:
-        return self.channels.get(scope) or Channel()
+    def channel(self, task_id: str) -> Channel:
+        scope = self.scope(task_id)
+        return self.channels.get(scope, Channel()).for_task(task_id, scope, self.recipe.seed)
 
     def outlook(self, task_id: str, grades: Sequence[Grade] = ()) -> Outlook:
-        thresholds = self.channel(self.scope(task_id)).rehearsal.thresholds
+        thresholds = self.channel(task_id).rehearsal.thresholds
         if self.history is None:
             return paper_outlook(thresholds)
         return default_outlook(self.history, self.recipe, thresholds, task_id, grades)
 
     def start(self, task_id: str, prompt: str, grades: Sequence[Grade] = ()) -> Watch:
         """Follow one run. `grades` are the agent's real grades so far, in the order in which they arrived."""
-        channel = self.channel(self.scope(task_id))
-        state = self.layer.start(prompt, self.references.get(task_id)) if self.layer and channel.backbone else None
+        channel = self.channel(task_id)
+        state = self.layer.start(prompt, self.references.get(task_id)) if self.layer and channel.backbones else None
         return Watch(self.recipe, self.model_id, channel, self.outlook(task_id, grades), state)
 
     def decide(self, prefix: Prefix, grades: Sequence[Grade] = ()) -> Decision:

@@ -34,7 +34,7 @@ class Recipe(BaseModel):
     """When grades arrive: `grade_delay` runs late, once after the first `pilot` runs, or only at the end."""
     grade_delay: int = Field(8, ge=0)
     pilot: int = Field(50, ge=1)
-    folds: int = Field(4, ge=1, le=20)
+    folds: int = Field(5, ge=1, le=20)
     """Folds for out-of-fold scores. 1 fits once and calibrates on a validation split, which suits slow backbones."""
     stride: int = Field(1, ge=1)
     """Score only every n-th step."""

@@ -35,7 +35,7 @@ class Parts(NamedTuple):
 
 class _StoredChannel(BaseModel):
     rehearsal: Rehearsal
-    has_backbone: bool
+    backbones: int
     columns: list[int]
     calibration: tuple[Platt, Platt]
 
@@ -64,12 +64,12 @@ def write_parts(parts: Parts, folder: Path) -> str:
         raise InputError(f"{folder} is not empty: save the model to a new folder")
     channels = {}
     for scope, channel in parts.channels.items():
-        if channel.backbone:
-            (folder / scope).mkdir()
-            channel.backbone.save(folder / scope)
+        for number, backbone in enumerate(channel.backbones):
+            (folder / f"{scope}-{number}").mkdir()
+            backbone.save(folder / f"{scope}-{number}")
         channels[scope] = _StoredChannel(
             rehearsal=channel.rehearsal,
-            has_backbone=channel.backbone is not None,
+            backbones=len(channel.backbones),
             columns=channel.columns.tolist(),
             calibration=channel.calibration,
         )
@@ -98,7 +98,9 @@ def read_parts(folder: Path) -> tuple[Parts, str]:
     channels = {
         scope: Channel(
             stored.rehearsal,
-            backbone_class(contents.recipe.backbone).load(folder / scope) if stored.has_backbone else None,
+            tuple(
+                backbone_class(contents.recipe.backbone).load(folder / f"{scope}-{n}") for n in range(stored.backbones)
+            ),
             np.array(stored.columns, np.int64),
             stored.calibration,
         )

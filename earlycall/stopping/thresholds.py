@@ -1,8 +1,9 @@
 """Chooses thresholds by rehearsing evaluations of the training agents on their out-of-fold scores."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -13,11 +14,12 @@ from earlycall.stopping.hindsight import look_back
 from earlycall.stopping.rule import NEVER, Thresholds
 from earlycall.stopping.settings import Recipe
 
-_LEVELS = (NEVER, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.94, 0.93, 0.92, 0.91, 0.9, 0.885, 0.87, 0.85, 0.825, 0.8, 0.75)
+_LEVELS = (NEVER, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.91, 0.89, 0.87, 0.85, 0.82, 0.79, 0.75)
+_LATER_LEVELS = (NEVER, 0.99, 0.97, 0.955, 0.94, 0.925, 0.91, 0.89, 0.86, 0.8)
 _REHEARSED_RUNS = 12_000
 """Each candidate is played over about this many runs, in as many orders as that takes."""
 _MARGIN = 0.5
-"""Standard errors by which the rehearsed accuracy must clear the target, since the best of many is flattered."""
+"""Standard errors by which the rehearsed figures must clear their limits, since the best of many is flattered."""
 
 
 class Rehearsal(BaseModel):
@@ -31,12 +33,14 @@ class Rehearsal(BaseModel):
     accuracy: float | None = None
     steps_saved: float = 0.0
     distortion: float = 0.0
+    distortion_error: float = 0.0
 
     def meets(self, recipe: Recipe) -> bool:
         if self.accuracy is None:
             return True
         error = np.sqrt(recipe.accuracy * (1 - recipe.accuracy) / self.halts)
-        return self.accuracy - _MARGIN * error >= recipe.accuracy and self.distortion <= recipe.distortion_budget
+        accurate = self.accuracy - _MARGIN * error >= recipe.accuracy
+        return bool(accurate and self.distortion + _MARGIN * self.distortion_error <= recipe.distortion_budget)
 
 
 @dataclass(frozen=True)
@@ -54,21 +58,31 @@ def choose_thresholds(cohorts: Sequence[Cohort], recipe: Recipe) -> Rehearsal:
     if recipe.name == "paper":
         if recipe.threshold is not None:
             return _rehearse(turns, recipe, Thresholds(recipe.threshold, recipe.threshold))
-        rows = [[Thresholds(success, failure) for failure in _LEVELS] for success in _LEVELS]
+        rows = [partial(Thresholds, success) for success in _LEVELS]
     else:
-        later = _LEVELS[::2] if any(len(cohort.logits) for cohort in cohorts) else (NEVER,)
-        rows = [[Thresholds(level, level, first) for first in _LEVELS] for level in later]
-    best = Rehearsal()
-    for row in rows:
-        misses = 0
-        for thresholds in row:
-            rehearsal = _rehearse(turns, recipe, thresholds)
-            if rehearsal.meets(recipe):
-                best = max(best, rehearsal, key=lambda r: r.steps_saved)
-            # Strict thresholds can miss through halting only a handful, so only a well-supported miss counts.
-            misses = misses + 1 if not rehearsal.meets(recipe) and rehearsal.coverage > 0.15 else 0
-            if misses == 3:
-                break
+        later = _LATER_LEVELS if any(len(cohort.logits) for cohort in cohorts) else (NEVER,)
+        rows = [partial(Thresholds, level, level) for level in later]
+    return max((_loosest(turns, recipe, row) for row in rows), key=lambda rehearsal: rehearsal.steps_saved)
+
+
+def _loosest(turns: list[_Turn], recipe: Recipe, at_level: Callable[[float], Thresholds]) -> Rehearsal:
+    """The lowest level that meets the limits: found on a grid, then refined by halving."""
+    best, low, high = Rehearsal(), _LEVELS[-1], None
+    for level in reversed(_LEVELS):
+        rehearsal = _rehearse(turns, recipe, at_level(level))
+        if rehearsal.meets(recipe):
+            best, high = rehearsal, level
+            break
+        low = level
+    for _ in range(3):
+        if high is None or high in (low, NEVER):
+            break
+        middle = round((low + high) / 2, 5)
+        rehearsal = _rehearse(turns, recipe, at_level(middle))
+        if rehearsal.meets(recipe):
+            best, high = rehearsal, middle
+        else:
+            low = middle
     return best
 
 
@@ -96,14 +110,16 @@ def _rehearse(turns: list[_Turn], recipe: Recipe, thresholds: Thresholds) -> Reh
         totals += halted.sum(), right.sum(), saved.sum(), cohort.steps.sum(), len(halted)
         gaps.append(_distortion(cohort, played))
     halts, right_halts, saved_steps, steps, runs = totals
-    orders = len(turns) / len({id(turn.cohort) for turn in turns})
+    agents = len({id(turn.cohort) for turn in turns})
+    orders, by_agent = len(turns) / agents, 100 * np.reshape(gaps, (agents, -1)).mean(axis=1)
     return Rehearsal(
         thresholds=thresholds,
         halts=halts / orders,
         coverage=halts / runs,
         accuracy=right_halts / halts if halts else None,
         steps_saved=saved_steps / max(steps, 1),
-        distortion=100 * float(np.mean(gaps)),
+        distortion=by_agent.mean(),
+        distortion_error=by_agent.std() / np.sqrt(max(agents - 1, 1)),
     )
 
 

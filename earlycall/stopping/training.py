@@ -70,9 +70,7 @@ class Trainer:
             lesson = self._lesson(scope)
             scores = lesson.cross_fit(recipe)
             rehearsal = choose_thresholds(self._cohorts(recipe, scope, scores), recipe)
-            channels[scope] = Channel(
-                rehearsal, scores.backbone or lesson.fit(recipe), lesson.columns, scores.calibration
-            )
+            channels[scope] = Channel(rehearsal, scores.backbones, lesson.columns, scores.calibration)
         layer = self._layer if self._reads_trajectories(recipe) else None
         references = self._dataset.references if layer and "reference" in layer.families else {}
         return Predictor(recipe, self.history, layer, references, channels)
@@ -149,8 +147,6 @@ class Trainer:
         if scores is not None:
             usable[:runs] &= scores.scored_runs
             logits = calibrated(scores.scores, scores.calibration)
-            if scope == "known":
-                logits[self._table.step == 0] = 0
             firsts = np.flatnonzero(self._table.step == 0)
             looks[:runs] = [
                 logits[first + look_steps(count, recipe)] for first, count in zip(firsts, steps, strict=False)

@@ -40,9 +40,9 @@ class Watch:
 
     def _logits(self) -> tuple[float, float]:
         state, channel = self._state, self._channel
-        if state is None or channel.backbone is None or (self._outlook.known and self.steps == 0):
+        if state is None:
             return 0.0, 0.0
-        texts = [state.view()] if channel.backbone.reads_text else []
+        texts = [state.view()] if channel.backbones[0].reads_text else []
         success, failure = channel.logits(Inputs(state.vector()[None, channel.columns], texts))[0].tolist()
         return success, failure
 
@@ -77,8 +77,9 @@ class Watch:
         if outlook.logit is not None and outlook.known:
             source = "Other agents' results on this task" + (" and this agent's grades" if outlook.grades else "")
             reasons.append(f"{source} put the chance of success at {sigmoid(outlook.logit):.0%}.")
-        if self._state is not None and not (outlook.known and self.steps == 0):
+        if self._state is not None:
             outcome, chance = ("success", p_success) if success else ("failure", p_failure)
-            reasons.append(f"After {self.steps} steps the chance of {outcome} is {chance:.0%}.")
-            reasons.extend(self._state.observations(success)[:3])
+            seen = f"After {self.steps} steps" if self.steps else "With what the task itself shows,"
+            reasons.append(f"{seen} the chance of {outcome} is {chance:.0%}.")
+            reasons.extend(self._state.observations(success)[:3] if self.steps else ())
         return tuple(reasons)
