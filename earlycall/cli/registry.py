@@ -1,6 +1,7 @@
 """`earlycall promote`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,21 +12,36 @@ app = typer.Typer()
 
 @app.command()
 def promote(
-    name: Annotated[str, typer.Argument(help="The registered model, such as earlycall-toolathlon.")],
+    name: Annotated[
+        str | None, typer.Argument(help="The registered model. With --data, by default earlycall-<folder name>.")
+    ] = None,
     version: Annotated[int | None, typer.Option(min=1, help="By default, @challenger.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Measure it and the champion again, on this benchmark.")] = None,
+    protocol: Annotated[
+        Literal["new-agent", "new-task"] | None, typer.Option(help="With --data. By default, its sweep's.")
+    ] = None,
+    hold_out: Annotated[
+        list[str] | None, typer.Option(help="With --data; repeatable. By default, its sweep's.")
+    ] = None,
     rollback: Annotated[bool, typer.Option("--rollback", help="Return to the champion before this one.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Skip the gate.")] = False,
     accuracy: Annotated[float | None, typer.Option(help="The least accuracy of halts, such as 0.95.")] = None,
     max_distortion: Annotated[float | None, typer.Option(help="The most distortion, in points.")] = None,
     max_overhead_ms: Annotated[float | None, typer.Option(help="The longest median decision.")] = None,
 ) -> None:
-    """Make a version @champion if its recorded figures pass the gate, or roll back. Exits with 1 if they do not."""
+    """Make a version @champion if it passes the gate, or roll back. Exits with 1 if it does not pass."""
     given = {"accuracy": accuracy, "max_distortion": max_distortion, "max_overhead_ms": max_overhead_ms}
     limits = {key: value for key, value in given.items() if value is not None}
-    if rollback and (force or version or limits):
+    if rollback and (force or version or limits or data):
         raise InputError("--rollback takes no other option; to choose the version, use --version N --force")
-    if force and limits:
-        raise InputError("--force skips the gate, so it takes no limits")
+    if force and (limits or data):
+        raise InputError("--force skips the gate, so it takes no limits and no --data")
+    if (protocol or hold_out) and not data:
+        raise InputError("--protocol and --hold-out say how to measure, so they need --data BENCH")
+    if name is None:
+        if data is None:
+            raise InputError("name the registered model, as in `earlycall promote earlycall-toolathlon`")
+        name = f"earlycall-{data.resolve().name}"
 
     from earlycall import registry
 
@@ -33,6 +49,10 @@ def promote(
         verdict = registry.rollback(name)
     elif force:
         verdict = registry.force(name, version)
+    elif data:
+        from earlycall.experiments.promotion import promote_on_folder
+
+        verdict = promote_on_folder(name, version, data, limits, protocol, hold_out or ())
     else:
         verdict = registry.promote_as_measured(name, version, limits)
     typer.echo(verdict)

@@ -1,0 +1,165 @@
+"""One backbone's Optuna study. The database holds all its state, so any process can join it or take it over."""
+
+import hashlib
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal, cast
+
+import numpy as np
+import optuna
+from optuna.exceptions import ExperimentalWarning
+from optuna.storages import RDBStorage, fail_stale_trials
+from optuna.trial import TrialState
+from pydantic import BaseModel
+
+from earlycall import __version__
+from earlycall.backbones import backbone_class
+from earlycall.backbones.heads import TwoHeads
+from earlycall.experiments.metrics import Figures
+from earlycall.experiments.sweep.examiner import Examiner
+from earlycall.experiments.sweep.held_out import HeldOut
+from earlycall.stopping.settings import NO_BACKBONE, Recipe
+
+_RANDOM_TRIALS = 5
+_POLL_SECONDS = 1.0
+
+
+class Trial(BaseModel):
+    number: int
+    untuned: bool
+    parameters: dict[str, Any]
+    state: Literal["complete", "pruned", "lost"] = "lost"
+    figures: Figures = {}
+    """Out of fold. A pruned trial has only the log loss of the folds that it reached."""
+    began: float
+    ended: float | None = None
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Steps saved. Many trials halt the very same runs, and the better probabilities then decide."""
+        loss = self.figures.get("log_loss")
+        return self.figures["steps_saved"] or 0.0, -np.inf if loss is None else -loss
+
+
+class Search:
+    def __init__(
+        self, storage: RDBStorage, examiner: Examiner, held_out: HeldOut, untuned: Recipe, budget: int
+    ) -> None:
+        self.untuned, self.backbone = untuned, untuned.backbone
+        self._examiner, self._budget, self._grace = examiner, budget, storage.grace_period or 0
+        self._unstarted: dict[int, float] = {}
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        # Trials are comparable only if all of this is the same. The budget may differ, which extends a study.
+        data = examiner.split.train
+        identity = f"{__version__} {data.fingerprint} {held_out.model_dump_json()} {untuned.model_dump_json()}"
+        self.study = optuna.create_study(
+            storage=storage,
+            study_name=f"earlycall-{self.backbone}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}",
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(),
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=1),
+            load_if_exists=True,
+        )
+
+    def run(self, report: Callable[[Trial], None], *, wait: bool) -> None:
+        """Run trials until the budget is taken. With `wait`, see others' trials end, and replace those that die."""
+        while True:
+            trials = self._living_trials()
+            if len(trials) < self._budget or not any(map(_is_untuned, trials)):
+                self._run_one(report)
+            elif wait and any(trial.state == TrialState.RUNNING for trial in trials):
+                time.sleep(_POLL_SECONDS)
+            else:
+                return
+
+    def trials(self) -> list[Trial]:
+        """Those that have ended."""
+        ended = (t for t in self.study.get_trials() if t.state.is_finished() and "trial" in t.user_attrs)
+        return [
+            Trial.model_validate(t.user_attrs["trial"] | ({"state": "lost"} if t.state == TrialState.FAIL else {}))
+            for t in ended
+        ]
+
+    def recipe(self, trial: Trial) -> Recipe:
+        return self.untuned.replace(parameters=trial.parameters)
+
+    def _living_trials(self) -> list[optuna.trial.FrozenTrial]:
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            fail_stale_trials(self.study)
+        # Optuna never gives up on a trial that was killed before its first heartbeat.
+        for trial in self.study.get_trials(states=[TrialState.RUNNING]):
+            since = self._unstarted.setdefault(trial.number, time.monotonic())
+            if not trial.user_attrs and time.monotonic() - since > self._grace:
+                self.study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
+        return [trial for trial in self.study.get_trials() if trial.state != TrialState.FAIL]
+
+    def _run_one(self, report: Callable[[Trial], None]) -> None:
+        try:
+            self.study.optimize(lambda trial: self._objective(trial, report), n_trials=1)
+        except ValueError as error:
+            # A process that was only paused finds that another has declared its trial dead, and carries on.
+            if "Cannot tell a FAIL trial" not in str(error):
+                raise
+
+    def _objective(self, trial: optuna.Trial, report: Callable[[Trial], None]) -> float:
+        earlier = [t for t in self.study.get_trials() if t.number < trial.number and t.state != TrialState.FAIL]
+        untuned = not any(map(_is_untuned, earlier))
+        parameters = self.untuned.parameters if untuned else self._draw(trial)
+        record = Trial(number=trial.number, untuned=untuned, parameters=parameters, began=time.time())
+        trial.set_user_attr("trial", record.model_dump())
+        recipe, losses = self.recipe(record), []
+
+        def after_fold(fold: int, loss: float) -> None:
+            losses.append(loss)
+            # The pruner looks at a trial's best report, so the reports must grow: folds differ in difficulty.
+            trial.report(float(np.exp(np.negative(losses)).sum()), fold)
+            if not untuned and fold + 1 < recipe.folds and trial.should_prune():
+                raise optuna.TrialPruned
+
+        try:
+            if untuned and self.backbone != NO_BACKBONE and backbone_class(self.backbone).reads_text:
+                rehearsal = self._examiner.rehearse_and_keep(recipe)
+            else:
+                rehearsal = self._examiner.rehearse(recipe, after_fold)
+        except optuna.TrialPruned:
+            record.state = "pruned"
+        else:
+            record.state = "complete"
+            thresholds = {f"threshold_{key}": level for key, level in rehearsal.thresholds._asdict().items()}
+            record.figures = rehearsal.model_dump(exclude={"thresholds"})
+            record.figures |= {key: level for key, level in thresholds.items() if level <= 1}
+        record.figures["log_loss"] = float(np.mean(losses)) if losses else None
+        record.ended = time.time()
+        trial.set_user_attr("trial", record.model_dump())
+        report(record)
+        if record.state == "pruned":
+            raise optuna.TrialPruned
+        return record.merit[0]
+
+    def _draw(self, trial: optuna.Trial) -> dict[str, Any]:
+        # One seed for the study would make each worker, and each resumed sweep, repeat the first draws.
+        seed = int(np.random.SeedSequence([self.untuned.seed, trial.number]).generate_state(1)[0])
+        self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+        backbone, fixed = backbone_class(self.backbone), self.untuned.parameters
+        parameters = backbone.suggest(trial)
+        # The default recipe's heads mirror each other, so only the paper's can gain from differing.
+        may_differ = self.untuned.name == "paper" and issubclass(backbone, TwoHeads)
+        if may_differ and trial.suggest_categorical("heads_differ", [False, True]):
+            drawn = backbone.suggest(cast(optuna.Trial, _FailureHead(trial)))
+            parameters["failure"] = {key: value for key, value in drawn.items() if key not in fixed}
+        return parameters | fixed
+
+
+class _FailureHead:
+    """A view of a trial that draws each parameter under a second name."""
+
+    def __init__(self, trial: optuna.Trial) -> None:
+        self._trial = trial
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda name, *args, **kwargs: getattr(self._trial, method)(f"failure.{name}", *args, **kwargs)
+
+
+def _is_untuned(trial: optuna.trial.FrozenTrial) -> bool:
+    return trial.number == 0 or trial.user_attrs.get("trial", {}).get("untuned", False)
