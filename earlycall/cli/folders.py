@@ -67,6 +67,9 @@ def summary(
     )
     if found.by_agent:
         (Console() if Console().is_terminal else Console(width=200)).print(_table(found))
+    for row in found.by_agent:
+        if 0 < row.steps_with_usage < 0.95 * row.steps:
+            typer.echo(_printable(f"Usage of {row.agent} is recorded for only {row.steps_with_usage:,} of its steps."))
     for warning in found.warnings:
         typer.echo(_printable(f"Warning: {warning}"))
     for problem in found.problems[:_PROBLEMS_SHOWN]:
@@ -80,7 +83,7 @@ def _table(found: "Summary") -> "Table":
     from rich.table import Column, Table
     from rich.text import Text
 
-    titles = ("Runs", "Graded", "Pass", "Steps", "Input", "Cached", "Output", "USD")
+    titles = ("Runs", "Labelled", "Pass", "Steps", "Input", "Cached", "Output", "USD")
     numbers = (Column(title, justify="right", no_wrap=True) for title in titles)
     table = Table(
         Column("Agent", overflow="fold"), *numbers, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True

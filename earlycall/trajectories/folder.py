@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 
 from earlycall.errors import InputError, StoredFormatError, require_format
-from earlycall.trajectories.files import READ_ERRORS, open_binary, read_lines, too_large
+from earlycall.trajectories.files import READ_ERRORS, read_lines, too_large
 from earlycall.trajectories.messages import split_messages
 from earlycall.trajectories.outcomes import read_outcomes
 from earlycall.trajectories.types import Outcome, Problem, Reference, Run
 
-__all__ = ["FORMAT_VERSION", "MANIFEST", "BenchmarkFolder", "open_binary", "parse_reference", "parse_run"]
+__all__ = ["BenchmarkFolder"]
 
 FORMAT_VERSION = 1
 MANIFEST = "benchmark.json"

@@ -8,7 +8,7 @@ from earlycall.trajectories.readers.label_table import read_label_table
 from earlycall.trajectories.scan import Scan
 from earlycall.trajectories.types import Outcome, Problem
 
-__all__ = ["HALTED", "Label", "PassRule", "read_labels"]
+__all__ = ["Label", "PassRule", "read_labels"]
 
 HALTED = "earlycall halted the run, so the harness's grade is not its outcome"
 

@@ -110,6 +110,8 @@ class Scan:
                     yield from _record(record, origin)
         except (InputError, *files.READ_ERRORS) as error:
             yield _problem(file, None, _cause(error))
+        except RecursionError:  # Within the parser's limit, but too deep to look at.
+            yield _problem(file, None, "the JSON is nested too deeply")
 
 
 def _record(record: Record, origin: Origin) -> Iterator[Finding]:

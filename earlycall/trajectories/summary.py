@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from pydantic import BaseModel, Field
 
@@ -97,6 +98,7 @@ def summarise(path: Path | str) -> Summary:
     passes = summary.resolved if rows else sum(outcome.resolved for outcome in outcomes)
     summary.warnings += _too_little(summary, results, passes)
     summary.warnings += _mixed(limits, suites)
+    summary.warnings += _look_alike({*agents, *(outcome.agent for outcome in outcomes)})
     for (one, other), count in copies.items():
         if 2 * count > min(agents[one].runs, agents[other].runs):
             summary.warnings.append(
@@ -143,6 +145,13 @@ def _too_little(summary: Summary, results: set[tuple[str, str]], passes: int) ->
     if len(everyone) > 1 and apart:
         who = "any two agents" if len(apart) == len(everyone) else f"{', '.join(apart[:5])} and the other agents"
         yield f"No shared tasks between {who}, so task history cannot help. Check how task ids are spelled."
+
+
+def _look_alike(agents: set[str]) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for agent in sorted(agents):
+        if (other := first.setdefault(normalize("NFKC", agent).casefold().strip(" ."), agent)) != agent:
+            yield f"{other} and {agent} count as two agents. If they are one, spell them alike."
 
 
 def _mixed(limits: dict[str, set[float]], suites: dict[str, set[str]]) -> Iterator[str]:

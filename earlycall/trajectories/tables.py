@@ -16,6 +16,8 @@ _SEPARATORS = ",;\t|"
 _OTHER_NAMES = {"task_id": ("instance_id", "task", "task_name"), "rollout": ("epoch", "trial"), "cost_usd": ("cost",)}
 _TRUE = ("true", "t", "yes", "y", "pass", "passed", "resolved")
 _FALSE = ("false", "f", "no", "n", "fail", "failed", "unresolved")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.'\s])\d{3}(?:(?P=mark)\d{3})*(?!(?P=mark))[.,]\d+")
+"""Thousands marks are unambiguous where another mark sets off the fraction."""
 _EMPTY = ("", "null", "none", "na", "n/a", "#n/a", "nan", "-")
 
 
@@ -55,6 +57,8 @@ class Row:
         value = self[column].strip("$ \N{NO-BREAK SPACE}")
         if value.lower() in _EMPTY:
             return None
+        if grouped := _GROUPED.fullmatch(value):
+            value = value.replace(grouped["mark"], "")
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
             raise InputError(f"{column} is {value!r}, which could be thousands or a fraction: write it with no comma")
         if not re.fullmatch(r"(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?", value):
@@ -65,8 +69,8 @@ class Row:
         if re.fullmatch(r"[1-9]\d{0,2}([, \N{NO-BREAK SPACE}]\d{3}){1,3}", self[column]):
             return int(re.sub(r"\D", "", self[column]))
         value = self.amount(column)
-        if value is not None and not value.is_integer():
-            raise InputError(f"{column} is {self[column][:40]!r}: write a whole number, or nothing")
+        if value is not None and (not value.is_integer() or re.fullmatch(r"[1-9]\d{0,2}\.000", self[column])):
+            raise InputError(f"{column} is {self[column][:40]!r}: write a whole number in digits alone, or nothing")
         return None if value is None else int(value)
 
 

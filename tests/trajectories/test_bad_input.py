@@ -29,11 +29,12 @@ FUZZ_ROUNDS = int(os.environ.get("EARLYCALL_FUZZ_ROUNDS", 15))
         ("a.jsonl", "\n".join(map(json.dumps, samples.claude_code()))[:-9], "only part of a run: at line 6"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.json", [{"role": "assistant", "content": ""}] * (MAX_STEPS + 1), "the limit is 20,000"),
+        ("a.json", '{"content": "", "role": ' + '[{"type": "t", "text": ' * 400 + "0" + "}]" * 400 + "}", "too deeply"),
         ("a.json.gz", "not gzip", "cannot be read"),
         ("a.parquet", "PAR1 and then nothing", "Parquet file is damaged"),
         ("d/" * 66 + "a.json", chat(), "nested more than 64 deep"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_broken_file_is_skipped_with_its_cause_and_the_rest_is_imported(tmp_path, name, content, cause):
     runs, receipt = imported(tmp_path, GOOD | {name: content})

@@ -27,7 +27,7 @@ def test_import_says_what_it_took_and_summary_counts_it(tmp_path):
     counts = json.loads(earlycall("summary", tmp_path / "bench", "--json"))
     expected = {"runs": 2, "labelled": 1, "resolved": 1, "steps": 4, "tasks": 2, "agents": 1}
     assert {key: counts[key] for key in expected} == expected
-    (row,) = [line for line in earlycall("summary", tmp_path / "bench").splitlines() if "mine" in line]
+    (row,) = [line for line in earlycall("summary", tmp_path / "bench").splitlines() if "%" in line]
     assert row.split() == [r"[red]mine\x1b[2J", "2", "1", "100.0%", "4", "200", "120", "10", "1.00"]
 
 
@@ -49,6 +49,7 @@ def test_a_folder_that_can_support_a_model_gets_no_warning(simulated):
         ([("a", "t", True), ("b", "t", True)], "One class only: no labelled run is unresolved"),
         ([("a", "t", True), ("b", "u", False)], "No shared tasks between any two agents"),
         ([("a", "t", True), ("b", "t", False), ("c", "T", True)], "No shared tasks between c and the other"),
+        ([("a", "t", True), ("A", "u", True)], "A and a count as two agents"),
         ([("a", "t", True), ("b", "t", True)], "a and b have 1 identical runs"),
     ],
 )

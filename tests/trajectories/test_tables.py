@@ -46,6 +46,7 @@ def test_a_table_as_spreadsheets_save_it_reads_the_same_and_can_be_added_to(tmp_
         ("a,t3,,,", "resolved is empty"),
         (",t3,1,,", "agent is empty"),
         ("a,t3,1,2.5,", "whole number"),
+        ("a,t3,1,1.000,", "whole number"),
         ("a,t3,1,-2,", "not negative"),
         ('a,t3,1,,"1,234"', "thousands or a fraction"),
         ("a,t3,1,4,0,25", "6 cells and the header 5"),
@@ -59,6 +60,11 @@ def test_a_bad_row_is_reported_with_its_line_and_the_rest_loads(tmp_path, row, c
     (problem,) = folder.problems
     assert (problem.file, problem.line) == ("outcomes.csv", 4)
     assert cause in problem.cause
+
+
+@pytest.mark.parametrize("cost", ["1,250.5", "1.250,5", "1\N{NO-BREAK SPACE}250,5", "1250,5"])
+def test_thousands_marks_where_they_are_unambiguous(tmp_path, cost):
+    assert folder_with(tmp_path, CLEAN + f'a,t3,1,,"{cost}"').outcomes()[-1].cost_usd == 1250.5
 
 
 def test_rows_that_disagree_are_both_left_out(tmp_path):
