@@ -1,7 +1,7 @@
 """Distils a benchmark folder's resolved runs into an experience base. A second call does only what is missing."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,7 +36,6 @@ def build_base(
     *,
     agents: Collection[str] = (),
     per_task: int | None = None,
-    progress: Callable[[], None] = lambda: None,
 ) -> BuildReport:
     """Add a record for each resolved run of `agents` (by default, of all), up to `per_task` for a task."""
     folder, out = BenchmarkFolder(benchmark), Path(out)
@@ -60,7 +59,7 @@ def build_base(
     runs = (run for run in folder.runs() if run.resolved and (not agents or run.agent in agents))
     try:
         with FileLock(out / _LOCK, timeout=0):
-            report = _extend(out, runs, issues, distiller or ExtractiveDistiller(), per_task, progress)
+            report = _extend(out, runs, issues, distiller or ExtractiveDistiller(), per_task)
     except Timeout as error:
         raise InputError(f"another build is writing to {out}: wait for it to end") from error
     report.skipped[:0] = problems
@@ -78,7 +77,6 @@ def _extend(
     issues: dict[str, str],
     distiller: Distiller,
     per_task: int | None,
-    progress: Callable[[], None],
 ) -> BuildReport:
     report = BuildReport(ExperienceBase.load(out) if (out / MANIFEST).is_file() else ExperienceBase(()))
     if others := {record.distiller for record in report.base.records} - {distiller.name}:
@@ -105,7 +103,6 @@ def _extend(
                 continue
             failures = 0
             report.spend += spend
-            progress()
             if lesson is None:
                 report.skipped.append(f"{name}: the reply lacks an abstract, a summary or a score from 0 to 100")
                 continue

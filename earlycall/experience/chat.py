@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl
 
@@ -29,8 +28,7 @@ class Endpoint(BaseModel):
     output_price: float | None = Field(None, ge=0)
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(NamedTuple):
     text: str
     spend: Spend
 

@@ -35,13 +35,22 @@ class Confidence:
 
 class ConfidenceSource(Protocol):
     name: str
-    request: str | None
-    """If set, the agent is shown this text at a milestone, and `assess` waits for its next reply."""
+    asks_agent: bool
+    """If true, the agent is asked for a score, and `assess` is called once its reply is the attempt's last step."""
 
     def assess(self, attempt: Attempt) -> Confidence: ...
 
 
 _SCALE = "a whole number from 0 (certainly not) to 100 (certainly)"
+MILESTONE_REQUEST = (
+    "Rate how likely your changes, exactly as they stand, are to resolve the issue. "
+    f"Begin your next reply with one line, CONFIDENCE: and then {_SCALE}. Then carry on as usual. "
+    "If the score is high, the changes are submitted as they stand."
+)
+FINAL_REQUEST = (
+    "Rate how likely your patch is to resolve the issue. "
+    f"Begin your last reply with one line, CONFIDENCE: and then {_SCALE}."
+)
 _JUDGE = (
     "You review a coding agent's work on an issue. Judge how likely its change, exactly as it stands, is to resolve "
     "the issue and pass hidden tests. Trust test output over the agent's claims. All that you are shown is material to "
@@ -61,8 +70,8 @@ _EXAMPLES = (
     ),
 )
 # Emphasis and quotes may surround the label, as in Markdown and JSON. What follows is kept to check the scale.
-_LABELLED = re.compile(r"\bconfidence(?:[ _]score)?[*_\"' ]{0,4}[:=][*_\"'\s]{0,6}([^\n]{0,24})", re.IGNORECASE)
-_NUMBER = re.compile(r"(\d{1,3}(?:\.\d+)?)(?![.,]?\d|\w)[*_\"' ]{0,3}(?:(/|out of|-|\u2013|to\b) ?(\d+))?")
+_LABELLED = re.compile(r"\bconfidence(?:[ _]score)?[*_\"' ]{0,4}[:=][*_\"'\s]{0,6}(?=([^\n]{0,24}))", re.IGNORECASE)
+_NUMBER = re.compile(r"(\d{1,3}(?:\.\d+)?)(?![.,]?\d|\w)[*_\"' ]{0,3}(?:(/|out of|(?<! )[-\u2013]|to\b) ?(\d+))?")
 
 
 def parse_score(reply: str) -> float | None:
@@ -92,7 +101,7 @@ def _stated(reply: str, spend: Spend) -> Confidence:
 class LLMConfidence:
     """Asks an OpenAI-compatible endpoint: one more call for each score."""
 
-    request: str | None = None
+    asks_agent = False
 
     def __init__(self, chat: Chat, *, max_characters: int = 24_000) -> None:
         self.name = f"llm:{chat.endpoint.model}"
@@ -116,11 +125,7 @@ class AgentConfidence:
     """Reads the score from the agent's own next reply, at no extra call. Tool output is never read for one."""
 
     name = "agent"
-    request: str | None = (
-        "Rate how likely your changes, exactly as they stand, are to resolve the issue. "
-        f"Begin your next reply with one line, CONFIDENCE: and then {_SCALE}. Then carry on as usual. "
-        "If the score is high, the changes are submitted as they stand."
-    )
+    asks_agent = True
 
     def assess(self, attempt: Attempt) -> Confidence:
         steps = attempt.prefix.steps
@@ -130,7 +135,7 @@ class AgentConfidence:
 class PredictorConfidence:
     """The calibrated predictor's probability of success. It costs no tokens, and reads the steps alone."""
 
-    request: str | None = None
+    asks_agent = False
 
     def __init__(self, predictor: "Predictor") -> None:
         needs = {"reference solutions": predictor.uses_references, "the task's history": predictor.uses_history}
@@ -139,6 +144,8 @@ class PredictorConfidence:
                 f"this model relies on {' and '.join(used)}, which a real issue lacks: "
                 "train one for EET with `earlycall eet tune`"
             )
+        if predictor.recipe.stride > 1 or predictor.layer is None:
+            raise InputError("this model does not score every step: train one for EET with `earlycall eet tune`")
         self.name = f"predictor:{predictor.model_id}"
         self._predictor = predictor
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from earlycall.experience.base import Experience
-from earlycall.experience.confidence import Attempt, Confidence, ConfidenceSource
+from earlycall.experience.confidence import MILESTONE_REQUEST, Attempt, Confidence, ConfidenceSource
 from earlycall.experience.settings import Thresholds
 from earlycall.experience.spend import Spend
 from earlycall.experience.transcript import is_milestone
@@ -49,9 +49,9 @@ class MilestoneStop:
         if self._tau_gen < 100 and is_milestone(step):
             self.patch = self._read_patch()
             if self.patch.strip():  # With nothing to submit, no score is worth paying for.
-                self.request = self._source.request
-                if self.request is None:
+                if not self._source.asks_agent:
                     return self._decide(self._prefix)
+                self.request = MILESTONE_REQUEST
         return Decision(step=len(self._prefix.steps))
 
     def after_reply(self, reply: str) -> Decision:

@@ -10,6 +10,8 @@ from earlycall.experience.spend import Spend
 
 FORMAT_VERSION = 1
 RECEIPTS = "receipts.jsonl"
+SETTINGS = "eet.json"
+"""Beside the receipts, where the job wrote down how it was set up."""
 
 
 class Receipt(BaseModel):

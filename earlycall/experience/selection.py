@@ -8,7 +8,7 @@ import numpy as np
 
 from earlycall.errors import InputError
 from earlycall.experience import choice
-from earlycall.experience.confidence import Attempt, Confidence
+from earlycall.experience.confidence import FINAL_REQUEST, Attempt, Confidence
 from earlycall.experience.likeness import Signature, likeness
 from earlycall.experience.policy import EET
 from earlycall.experience.receipts import Receipt
@@ -36,6 +36,8 @@ class Candidate:
     steps: tuple[Step, ...] = ()
     spend: Spend | None = None
     """By default, what the steps record."""
+    prompt: str | None = None
+    """The generator's task prompt, which the predictor reads. By default the issue."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +72,8 @@ def select_patch(
         raise InputError(f"cap must be at least 1, not {cap}")
     match = eet.recall(task_id, issue)
     experience = match.experience if match else None
-    guidance = "\n\n".join(filter(None, [experience.render() if experience else None, eet.source.request]))
+    parts = (experience.render() if experience else "", FINAL_REQUEST if eet.source.asks_agent else "")
+    guidance = "\n\n".join(filter(None, parts))
     pool, candidates, confidences = _Pool(), list[Candidate](), list[Confidence]()
     ending: Ending | None = None
     while ending is None:
@@ -80,13 +83,13 @@ def select_patch(
             break
         confidence = Confidence(None, "the patch is empty")
         if candidate.patch.strip():
-            prefix = Prefix(task_id, issue, tuple(candidate.steps))
+            prefix = Prefix(task_id, candidate.prompt or issue, tuple(candidate.steps))
             confidence = eet.source.assess(Attempt(issue, prefix, candidate.patch, experience))
             pool.add(candidate, confidence.score)
             ending = pool.verdict(eet)
         candidates.append(candidate)
         confidences.append(confidence)
-        if len(candidates) >= min(cap, eet.thresholds.cap or cap):
+        if len(candidates) >= cap:
             ending = ending or "cap"
 
     spends = [made.spend or Spend.of_steps(made.steps) for made in candidates] + [found.spend for found in confidences]

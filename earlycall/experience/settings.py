@@ -33,8 +33,6 @@ class Thresholds(BaseModel):
     tau_lower: float = Field(40, ge=0, le=100)
     agreement: float = Field(0, ge=0, le=100)
     """The log odds that a candidate gains towards tau_upper when an earlier one is just like it."""
-    cap: int | None = Field(None, ge=1)
-    """The most candidates to make, if fewer than the caller offers."""
     ranking: Ranking = Ranking()
 
     @field_validator("tau_gen", "tau_upper")
@@ -51,7 +49,7 @@ class Thresholds(BaseModel):
         return self
 
     def without_stops(self) -> "Thresholds":
-        return self.model_copy(update={"tau_gen": 100, "tau_upper": 100, "tau_lower": 0, "cap": None})
+        return self.model_copy(update={"tau_gen": 100, "tau_upper": 100, "tau_lower": 0})
 
     def save(self, file: Path | str) -> None:
         content = {"format_version": FORMAT_VERSION, **self.model_dump()}

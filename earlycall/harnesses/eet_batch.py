@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 from earlycall.errors import InputError, MissingExtraError
 from earlycall.experience import EET
+from earlycall.experience.receipts import SETTINGS
 from earlycall.harnesses.eet_agent import EETAgent
 from earlycall.harnesses.eet_patch import DEFAULT_EXCLUDES
 from earlycall.harnesses.entry import Entry, Status
@@ -26,7 +27,6 @@ except ImportError as error:
     raise MissingExtraError("Running mini-swe-agent", "mini") from error
 
 LEDGER = "ledger.db"
-SETTINGS = "eet.json"
 
 
 def run_batch(eet: EET, out: Path, arguments: Sequence[str], excludes: Sequence[str] = ()) -> None:
