@@ -4,11 +4,10 @@ import os
 from typing import Any
 
 import mlflow
-from mlflow.exceptions import MlflowException
 
-from earlycall.errors import InputError
 from earlycall.harnesses.report import AgentReport, Report
 from earlycall.harnesses.report_page import render_page
+from earlycall.registry.store import open_store, store_errors
 
 EXPERIMENT = "earlycall-live"
 
@@ -16,7 +15,8 @@ EXPERIMENT = "earlycall-live"
 def log_report(report: Report) -> list[str]:
     """One MLflow run for each ledger, with the whole report as its artifacts. Returns their ids."""
     page, run_ids = render_page(report), []
-    try:
+    open_store()
+    with store_errors("log the report"):
         if not {"MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"} & os.environ.keys():
             mlflow.set_experiment(EXPERIMENT)
         for agent in report.agents:
@@ -29,8 +29,6 @@ def log_report(report: Report) -> list[str]:
                 mlflow.log_text(report.model_dump_json(indent=2), "report.json")
                 mlflow.log_text(page, "report.html")
                 run_ids.append(run.info.run_id)
-    except MlflowException as error:
-        raise InputError(f"MLflow did not take the report: {error.message}") from error
     return run_ids
 
 

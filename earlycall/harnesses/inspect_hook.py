@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,7 @@ class _Sample:
     run: LiveRun
     history: list[ChatMessage] = field(default_factory=list)
     usage: dict[str, Chat | None] = field(default_factory=dict)
+    asked_at: datetime = field(default_factory=partial(datetime.now, UTC))
     stop: Decision | None = None
     scoring: bool = False
 
@@ -58,14 +60,19 @@ class _Sample:
         """Take in what is new. False for another conversation, such as a sub-agent's."""
         known = {message.id for message in self.history if message.role == "assistant"}
         replies = [place for place, message in enumerate(messages) if message.role == "assistant"]
-        fresh = [place for place in replies if messages[place].id not in known]
-        if self.history and len(fresh) == len(replies) and _opening(messages) != _opening(self.history):
+        seen = [place for place in replies if messages[place].id in known]
+        if self.history and not seen and _opening(messages) != _opening(self.history):
             return False
+        # An edited message has a new id, so an unknown id is a new step only after the last known one.
+        fresh = [place for place in replies if place > seen[-1]] if seen else replies[-1:]
         start = next(iter(fresh), len(messages)) if self.history else 0
         self.history += [message.model_copy(deep=True) for message in messages[start:]]
-        for event in events:
-            if event.event == "model" and event.output.usage and event.output.choices:
-                self.usage.setdefault(event.output.message.id, usage_of(event.output.usage.model_dump()))
+        billed = [e for e in events if e.event == "model" and e.output.usage and e.output.choices]
+        self.usage |= {event.output.message.id: usage_of(event.output.usage.model_dump()) for event in billed}
+        # react() edits its last reply, which then no longer has the id of its event.
+        if fresh and (answer := next((e for e in billed if e.completed and e.completed >= self.asked_at), None)):
+            self.usage.setdefault(str(messages[fresh[-1]].id), self.usage[answer.output.message.id])
+        self.asked_at = datetime.now(UTC)
         return True
 
     def messages(self) -> list[Chat]:
@@ -106,7 +113,7 @@ class _Hook(hooks.Hooks):
         sample = self.evaluation.samples.get(_sample_uuid())
         if sample is None or sample.scoring or data.model_name != self.evaluation.specs[data.eval_id].model:
             return
-        if sample.stop is None and sample.follow(data.input, transcript().events):
+        if sample.stop is None and sample.follow(data.input, transcript().history.resident_events):
             decision = await run_sync(sample.run.decide, sample.messages())
             sample.stop = None if decision.action is Action.CONTINUE else decision
         if sample.stop is not None:  # Again at each call, if a solver swallows the error.

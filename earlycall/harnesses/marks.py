@@ -1,5 +1,6 @@
 """What adapters write into a harness's own output, so that a halted run is never imported as a failure."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from earlycall.stopping.decision import Action, Decision
@@ -16,7 +17,11 @@ def stop_message(decision: Decision) -> str:
     outcome = "submitted for grading"
     if decision.action is Action.HALT:
         outcome = f"predicted to {'pass' if decision.predicted else 'fail'}"
-    return " ".join([f"{stop_status(decision)}: stopped after {decision.step} steps, {outcome}.", *decision.reasons])
+    return f"{stop_status(decision)}: stopped after {decision.step} steps, {outcome}. {in_sentences(decision.reasons)}"
+
+
+def in_sentences(reasons: Iterable[str]) -> str:
+    return " ".join(f"{reason[:1].upper()}{reason[1:].rstrip('.')}." for reason in reasons)
 
 
 def stop_note(decision: Decision) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Watches any agent loop. Once a monitor exists, no fault of the model or the ledger reaches the agent."""
 
-import asyncio
 import logging
 import threading
 import time
@@ -13,7 +12,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 
-from earlycall.errors import InputError
+from earlycall.errors import EarlycallError, InputError
 from earlycall.harnesses.entry import GRADABLE, Entry, Status
 from earlycall.harnesses.ledger import Ledger
 from earlycall.harnesses.sources import Ask, Model, Source, open_source
@@ -98,7 +97,7 @@ class LiveRun:
             try:
                 return self._decide(_plain(messages))
             except Exception as error:  # The boundary that keeps every fault of ours away from the agent.
-                return self._note_failure(f"{type(error).__name__}: {error}")
+                return self._note_failure(str(error) if isinstance(error, EarlycallError) else repr(error))
 
     def finish(self, messages: Sequence[Any], *, ending: str | None = None, crashed: bool = False) -> None:
         """End the run. `crashed` means that an API or sandbox error ended it, and not the agent or its limits."""
@@ -193,6 +192,8 @@ def contained(consequence: str) -> Iterator[None]:
 
 
 async def in_thread(work: Callable[[], T]) -> T:
+    import asyncio  # Loaded already by any caller, and a loop without it need not pay for it.
+
     return await asyncio.get_running_loop().run_in_executor(_POOL, work)
 
 

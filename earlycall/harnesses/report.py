@@ -200,7 +200,7 @@ def _warnings(report: AgentReport, entries: list[Entry]) -> list[str]:
     found = []
     if report.planned and report.planned > len(entries):
         found.append(f"Only {len(entries)} of {report.planned} runs have started, and the score is of those alone.")
-    if report.submitted:
+    if report.submitted or (report.agent or "").endswith("+eet"):  # Its prompts change runs that it does not stop.
         found.append(
             f"EET changed the agent: it submitted {report.submitted} of the runs early. "
             "This is the score of the agent with EET, not of the agent alone."

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from earlycall.errors import InputError
 from earlycall.harnesses import report_text
 from earlycall.harnesses.entry import Status
+from earlycall.harnesses.marks import in_sentences
 from earlycall.harnesses.report import AgentReport, Report
 from earlycall.stopping.decision import Action
 
@@ -32,12 +33,13 @@ def write_page(report: Report, file: Path) -> None:
 
 def render_page(report: Report) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.globals |= {"text": report_text, "in_sentences": in_sentences}
     template = environment.from_string(files("earlycall.harnesses").joinpath("report.html").read_text("utf-8"))
     names = report_text.distinct_names(report)
     sections = [
         (name, agent, _stops(agent), _progress(agent)) for name, agent in zip(names, report.agents, strict=True)
     ]
-    return template.render(report=report, sections=sections, scores=_scores(report), text=report_text)
+    return template.render(report=report, sections=sections, scores=_scores(report))
 
 
 def _scores(report: Report) -> str | None:
@@ -70,7 +72,7 @@ def _stops(agent: AgentReport) -> str | None:
     sides = [[run.stop_step or 0 for run in called if run.predicted is side] for side in (True, False)]
     last = max(*sides[0], *sides[1], 4)
     width = last // 40 + 1
-    edges = [0.5 - width, *np.arange(0.5, last + width, width)]  # Step 0 has a bar of its own.
+    edges = [-0.5, *np.arange(0.5, last + width, width)]  # Step 0 has a bar of its own.
     axes.hist(sides, edges, stacked=True, rwidth=0.85, color=[_PASS, _FAIL], label=["to pass", "to fail"])
     axes.set(xlabel="Steps taken (0: the task is skipped)", ylabel="Runs")
     axes.legend(title="Predicted", frameon=False)

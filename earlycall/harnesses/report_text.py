@@ -29,7 +29,8 @@ def interval(score: Score) -> str:
 def headline(agent: AgentReport) -> str:
     if not agent.score.graded and not agent.score.halted:
         return "No score yet: no run is graded or halted"
-    return f"{agent.score.estimate:.1%} resolved ({interval(agent.score)})"
+    mode = "" if not agent.shadow else ", partly in shadow mode" if agent.halts.runs else ", in shadow mode"
+    return f"{agent.score.estimate:.1%} resolved ({interval(agent.score)}){mode}"
 
 
 def verdict(report: Report) -> str | None:
@@ -54,6 +55,7 @@ def run_rows(agent: AgentReport) -> Rows:
     rows = [
         ("Graded", score.graded, f"{agent.resolved} resolved"),
         ("Halted", halts.runs, _sides(halts)),
+        ("of which skipped", halts.skipped, "halted at step 0" if halts.skipped else ""),
         ("Ended, not graded", agent.ungraded, ""),
         ("Unfinished", agent.unfinished, "still going, or killed" if agent.unfinished else ""),
         ("All", len(agent.runs), f"of {agent.planned} planned" if agent.planned else ""),
@@ -68,7 +70,8 @@ def fact_rows(agent: AgentReport) -> Rows:
     if agent.halts.runs or agent.audits.runs:
         rows.append(("Audits", f"{agent.audits.runs} drawn; {_checked(agent.audits)}"))
     if shadow := agent.shadow:
-        rows.append(("Would have halted", f"{shadow.halts.runs}: {_sides(shadow.halts)}" if shadow.halts.runs else "0"))
+        detail = f": {_sides(shadow.halts)}; {shadow.halts.skipped} skipped at step 0" if shadow.halts.runs else ""
+        rows.append(("Would have halted", f"{shadow.halts.runs}{detail}"))
         rows.append(("Would-be halts", _checked(shadow.halts)))
         rows.append(("Would have reported", f"{shadow.score.estimate:.1%} ({interval(shadow.score)})"))
         if shadow.submits:
@@ -103,7 +106,7 @@ def cost_rows(agent: AgentReport) -> Rows:
 
 def for_terminal(report: Report) -> Iterator[RenderableType]:
     for name, agent in zip(distinct_names(report), report.agents, strict=True):
-        yield _text(f"{name}: {headline(agent)}" + (", in shadow mode" if agent.shadow else ""), "bold")
+        yield _text(f"{name}: {headline(agent)}", "bold")
         yield _table([("Runs", "", ""), *run_rows(agent)], "left", "right", "left")
         yield _table(cost_rows(agent), "left", "right", "right", "right", "right")
         yield _table([("", ""), *fact_rows(agent)], "left", "left")
@@ -132,8 +135,7 @@ def _table(rows: Rows, *alignments: str) -> Table:
 
 
 def _sides(calls: Calls) -> str:
-    sides = f"{calls.predicted_pass} predicted to pass, {calls.predicted_fail} to fail"
-    return f"{sides}; {calls.skipped} skipped at step 0" if calls.runs else ""
+    return f"{calls.predicted_pass} predicted to pass, {calls.predicted_fail} to fail" if calls.runs else ""
 
 
 def _checked(calls: Calls) -> str:

@@ -1,6 +1,8 @@
 """What runs cost, and what stopping them saved."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from math import ceil
 from statistics import fmean
 
 from pydantic import BaseModel
@@ -33,19 +35,22 @@ def spent_after_call(chosen: Sequence[Entry], entries: Sequence[Entry]) -> Amoun
 
 
 def estimate_saved(halted: Sequence[Entry], entries: Sequence[Entry]) -> Amounts:
-    """The steps that halted runs had left, each priced like the steps that finished runs took past that point."""
+    """The steps that halted runs had left, priced as finished runs paid for the same stretch of steps."""
     finished = [entry for entry in entries if entry.status is Status.FINISHED]
     guesses = [_steps_left(entry, finished) for entry in halted]
     if None in guesses:
         return Amounts()
     scale = _audited_scale(finished)
     left = [(entry.stop_step, scale * (guess or 0)) for entry, guess in zip(halted, guesses, strict=True)]
-    later = {step: [usage for entry in finished for usage in entry.usage[step:]] for step in dict(left)}
     amounts = {"steps": sum(count for _, count in left)}
-    for kind in _BILLED:
-        if usual := _recorded((usage for entry in entries for usage in entry.usage), kind):
-            prices = {step: fmean(_recorded(usages, kind) or usual) for step, usages in later.items()}
-            amounts[kind] = sum(count * prices[step] for step, count in left)
+    for kind in _recorded_kinds(entries):
+        usual = fmean(_amounts((usage for entry in entries for usage in entry.usage), kind))
+        by_step = [_amounts(usages, kind) for usages in zip_longest(*(entry.usage for entry in finished))]
+        totals, counts = list(map(sum, by_step)), list(map(len, by_step))
+        amounts[kind] = 0.0
+        for step, count in left:
+            span = slice(step, step + ceil(count))  # Later steps cost more, since each one reads all before it.
+            amounts[kind] += count * (sum(totals[span]) / seen if (seen := sum(counts[span])) else usual)
     return Amounts(**amounts)
 
 
@@ -66,10 +71,14 @@ def _audited_scale(finished: Sequence[Entry]) -> float:
 
 
 def _total(steps: Sequence[Usage | None], entries: Sequence[Entry]) -> Amounts:
-    everything = [usage for entry in entries for usage in entry.usage]
-    billed = {kind: sum(_recorded(steps, kind)) for kind in _BILLED if _recorded(everything, kind)}
-    return Amounts(steps=len(steps), **billed)
+    return Amounts(steps=len(steps), **{kind: sum(_amounts(steps, kind)) for kind in _recorded_kinds(entries)})
 
 
-def _recorded(steps: Iterable[Usage | None], kind: str) -> list[float]:
-    return [amount for usage in steps if usage and (amount := getattr(usage, kind)) is not None]
+def _recorded_kinds(entries: Sequence[Entry]) -> list[str]:
+    steps = [usage for entry in entries for usage in entry.usage if usage]
+    return [kind for kind in _BILLED if any(getattr(usage, kind) is not None for usage in steps)]
+
+
+def _amounts(steps: Iterable[Usage | None], kind: str) -> list[float]:
+    """Providers leave the cached tokens out of a call that had none, so a gap in a billed call is a zero."""
+    return [getattr(usage, kind) or 0 for usage in steps if usage]

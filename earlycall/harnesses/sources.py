@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from earlycall.errors import InputError
-from earlycall.serving.client import Client
 from earlycall.stopping.decision import Decision, Grade
 from earlycall.trajectories.types import Step
 
@@ -27,6 +26,8 @@ class Model(Protocol):
 
 def open_source(model: str | Path | Model, timeout: float) -> Source:
     if isinstance(model, str) and model.strip().lower().startswith(("http://", "https://")):
+        from earlycall.serving.client import Client  # httpx would double this package's import time.
+
         client = Client(model, timeout=timeout)
         return lambda task_id, grades: lambda messages, prompt, steps: client.decide(task_id, messages, grades)
     loaded = _load(model) if isinstance(model, str | Path) else model

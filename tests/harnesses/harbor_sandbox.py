@@ -1,0 +1,52 @@
+"""A Harbor environment with no container: a temporary folder, and a tmux server of its own. Runs in Harbor's venv."""
+
+import asyncio
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from harbor.environments.base import BaseEnvironment, ExecResult
+
+
+class FolderEnvironment(BaseEnvironment):
+    @staticmethod
+    def type():
+        return "folder"
+
+    def _validate_definition(self):
+        pass
+
+    async def start(self, force_build):
+        self.root = tempfile.mkdtemp(prefix="trial")  # Short, since it holds a socket.
+        for name in ("logs/agent", "logs/verifier", "logs/artifacts", "tests"):
+            Path(self.root, name).mkdir(parents=True)
+
+    async def stop(self, delete):
+        await self.exec("tmux kill-session -t terminus-2")
+        shutil.rmtree(self.root)
+
+    async def exec(self, command, cwd=None, env=None, timeout_sec=None, user=None):
+        variables = {"PATH": os.environ["PATH"], "HOME": self.root, "TMUX_TMPDIR": self.root, **(env or {})}
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            "bash", "-c", self._inside(command), cwd=self.root, env=variables, stdout=pipe, stderr=pipe
+        )
+        stdout, stderr = await process.communicate()
+        return ExecResult(stdout=stdout.decode(), stderr=stderr.decode(), return_code=process.returncode)
+
+    async def upload_file(self, source_path, target_path):
+        shutil.copy(source_path, self._inside(target_path))
+
+    async def upload_dir(self, source_dir, target_dir):
+        shutil.copytree(source_dir, self._inside(target_dir), dirs_exist_ok=True)
+
+    async def download_file(self, source_path, target_path):
+        shutil.copy(self._inside(source_path), target_path)
+
+    async def download_dir(self, source_dir, target_dir):
+        shutil.copytree(self._inside(source_dir), target_dir, dirs_exist_ok=True)
+
+    def _inside(self, text):
+        return re.sub(r"(?<![\w/])/(logs|tests)\b", lambda match: self.root + match[0], str(text))

@@ -1,0 +1,169 @@
+import json
+
+import pytest
+from inspect_ai import Task, eval
+from inspect_ai.agent import react
+from inspect_ai.dataset import Sample
+from inspect_ai.model import ChatMessageUser, ModelOutput, ModelUsage, get_model
+from inspect_ai.scorer import includes, model_graded_qa
+from inspect_ai.solver import solver
+from inspect_ai.tool import tool
+
+from earlycall.harnesses import Monitor
+from earlycall.harnesses.inspect_hook import monitored
+from earlycall.harnesses.ledger import Ledger
+from earlycall.trajectories.folder import BenchmarkFolder
+from tests.harnesses.scripted import ScriptedModel, earlycall, served
+
+TASK_FILE = """
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.scorer import includes
+
+@task
+def plain():
+    return Task(dataset=[Sample(input="Hello", target="Default", id=name) for name in "ab"], scorer=includes())
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    # mockllm would count tokens with a tokenizer that has to be downloaded.
+    monkeypatch.setattr("inspect_ai.model._model.ModelAPI.count_text_tokens", no_tokens)
+
+
+async def no_tokens(self, text):
+    return 1
+
+
+@tool
+def look():
+    async def execute():
+        """Look around."""
+        return "a room"
+
+    return execute
+
+
+def agent_model(calls):
+    """Looks three times and submits 42. Notes the task of each call."""
+
+    def answer(messages, *_):
+        calls.append(next(message.text for message in messages if message.role == "user"))
+        steps = sum(message.role == "assistant" for message in messages)
+        name, arguments = ("look", {}) if steps < 3 else ("submit", {"answer": "42"})
+        output = ModelOutput.for_tool_call("mockllm/model", name, arguments)
+        output.usage = ModelUsage(input_tokens=70, input_tokens_cache_read=30, output_tokens=5, total_tokens=105)
+        return output
+
+    return get_model("mockllm/model", custom_outputs=answer, memoize=False)
+
+
+def evaluate(monitor, calls, names="abc", solver=None, scorer=None, **options):
+    samples = [Sample(input=name, target="42" if name != "c" else "7", id=name) for name in names]
+    task = Task(dataset=samples, solver=solver or react(tools=[look()]), scorer=scorer or includes())
+    with monitored(monitor):
+        return eval(task, model=agent_model(calls), display="none", log_dir="logs", **options)[0]
+
+
+def test_a_sample_is_halted_and_its_score_is_never_a_label():
+    model, calls = ScriptedModel({"a": (2, True)}), []
+    monitor = Monitor(model, "ledger.db")
+    log = evaluate(monitor, calls, max_samples=1)
+
+    assert calls == [*"aa", *"bbbb", *"cccc"]
+    entries = monitor.ledger.entries()
+    assert [(e.key, e.status, e.steps, e.resolved) for e in entries] == [
+        (("a", "1"), "halted", 2, None),
+        (("b", "1"), "finished", 4, True),
+        (("c", "1"), "finished", 4, False),
+    ]
+    assert [(usage.input_tokens, usage.cached_tokens) for usage in entries[1].usage] == [(100, 30)] * 4
+    assert [(grade.task_id, grade.resolved) for grade in model.grades["c"]] == [("b", True)]
+    halted = log.samples[0]
+    assert (halted.scores["includes"].value, halted.store["earlycall"]["halted"]) == ("I", True)
+    assert "EarlycallHalt" in halted.limit.reason
+
+    earlycall("import", "logs", "--out", "bench")
+    imported = {run.task_id: run for run in BenchmarkFolder("bench").runs()}
+    assert {task: run.resolved for task, run in imported.items()} == {"a": None, "b": True, "c": False}
+    assert model.steps["b"] == list(imported["b"].steps[:3])
+    [report] = json.loads(earlycall("report", "ledger.db", "--grades", "logs", "--json"))["agents"]
+    assert (report["score"]["plain"], report["planned"]) == (pytest.approx(2 / 3), 3)
+    assert not [warning for warning in report["warnings"] if "audited" not in warning]
+
+
+def test_epochs_in_parallel_are_rollouts():
+    monitor, calls = Monitor(ScriptedModel({"a": (1, False)}), "ledger.db"), []
+    evaluate(monitor, calls, names="ab", epochs=2)
+    steps = {entry.key: entry.steps for entry in monitor.ledger.entries()}
+    assert steps == {("a", "1"): 1, ("a", "2"): 1, ("b", "1"): 4, ("b", "2"): 4}
+    assert len(calls) == 10
+
+
+def test_an_audit_runs_on_unmarked():
+    monitor = Monitor(ScriptedModel({"a": (1, False)}, audit_rate=1.0), "ledger.db")
+    [sample] = evaluate(monitor, [], names="a").samples
+    assert (sample.limit, "earlycall" in sample.store) == (None, False)
+    assert [(e.audited, e.resolved) for e in monitor.ledger.entries()] == [(True, True)]
+
+
+def test_a_grading_model_and_a_side_conversation_are_not_steps():
+    @solver
+    def with_an_aside():
+        async def solve(state, generate):
+            state = await generate(state, tool_calls="none")
+            await get_model().generate([ChatMessageUser(content="an aside")])
+            return state
+
+        return solve
+
+    monitor, calls = Monitor(ScriptedModel({"a": (1, False)}), "ledger.db"), []
+    evaluate(monitor, calls, names="a", solver=with_an_aside(), scorer=model_graded_qa())
+    assert len(calls) == 3
+    assert [(e.status, e.steps, e.errors) for e in monitor.ledger.entries()] == [("finished", 1, 0)]
+
+
+def test_steps_dropped_from_the_context_still_count():
+    @solver
+    def forgetful():
+        async def solve(state, generate):
+            for _ in range(6):
+                state = await generate(state, tool_calls="none")
+                state.messages = [state.messages[0], state.messages[-1], ChatMessageUser(content="Go on.")]
+            return state
+
+        return solve
+
+    calls = []
+    evaluate(Monitor(ScriptedModel({"a": (4, False)}), "ledger.db"), calls, names="a", solver=forgetful())
+    assert len(calls) == 4
+
+
+def test_a_retried_sample_is_counted_once():
+    attempts = []
+
+    @solver
+    def flaky():
+        async def solve(state, generate):
+            attempts.append(await generate(state, tool_calls="none"))
+            if len(attempts) == 1:
+                raise RuntimeError("the sandbox went away")
+            return state
+
+        return solve
+
+    monitor = Monitor(ScriptedModel(), "ledger.db")
+    evaluate(monitor, [], names="a", solver=flaky(), retry_on_error=1)
+    assert [(e.attempt, e.status, e.steps) for e in monitor.ledger.entries()] == [(2, "finished", 1)]
+
+
+def test_one_command_runs_an_unedited_task(tmp_path):
+    (tmp_path / "task.py").write_text(TASK_FILE)
+    arguments = ["eval", "task.py", "--model", "mockllm/model", "--display", "none"]
+    with served(ScriptedModel({"a": (0, True)})) as url:
+        earlycall("run", url, "--ledger", "ledger.db", "--harness", "inspect", "--", *arguments)
+    entries = {e.task_id: (e.status, e.resolved) for e in Ledger("ledger.db").entries()}
+    assert entries == {"a": ("halted", None), "b": ("finished", True)}
