@@ -44,6 +44,9 @@ class Service:
             return self._decide(raw, allowance)
         except InputError as error:
             return self._refusal(str(error))
+        except OverflowError:
+            # Python's JSON parser accepts whole numbers that no float can hold.
+            return self._refusal("a number in this input is too large")
         except Exception as error:  # The boundary with the network: the details go to the log alone.
             logger.exception("A decision failed")
             return self._refusal(f"the model failed on this input ({type(error).__name__}): see the server's log")

@@ -144,6 +144,12 @@ def test_the_limits_hold_for_a_request_as_a_whole(service):
     assert service.answer([]) == []
 
 
+def test_a_number_past_any_float_is_no_fault_of_the_model(service, caplog):
+    message = {"role": "assistant", "usage": {"cost": 10**400}}
+    (reply,) = service.answer([{**GOOD, "messages": [message]}])
+    assert reply["error"] in (None, "a number in this input is too large") and not caplog.records
+
+
 def test_numbered_tasks_read_as_in_a_benchmark_folder():
     assert wire.parse_item({"task_id": 7, "messages": []}).task_id == "7"
 
