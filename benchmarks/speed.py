@@ -167,7 +167,7 @@ def main(data: Path, seed: int = 0) -> None:
     training, held_out = [run for _, run in sample[::2]], sample[1::2]
     with_references = max(folders, key=lambda folder: len(folder.references()))
     predictor = fit_predictor(Dataset.of(with_references, training), Recipe(name="paper"))
-    heads = predictor.channel("unknown").backbone.boosters
+    heads = [head for backbone in predictor.channel("unknown").backbones for head in backbone.boosters]
     baseline = AsWritten(predictor.layer, heads, predictor.references, (run.prefix() for run in training))
 
     warm_up = [run.prefix() for run in training[:20]]
