@@ -4,8 +4,12 @@ The runner hard-codes its agent class, so three of its names are replaced while 
 """
 
 import hashlib
+import os
+import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -35,6 +39,13 @@ def run_batch(monitor: Monitor, arguments: Sequence[str], *, first: int | None =
     choose, process = swebench.filter_instances, swebench.process_instance
     refusals: list[InputError] = []
 
+    @cache
+    def claim(model: str | None, output: Path) -> None:
+        monitor.ledger.claim(monitor.agent or str(agent_name("mini-swe-agent", model)))
+        sources = {Path(e.source) for e in monitor.ledger.entries() if e.source and e.rollout == rollout}
+        if other := next((source for source in sources - {output} if source.exists()), None):
+            raise InputError(f"the ledger holds the runs in {other}: give a new --ledger, or a new --rollout")
+
     def in_random_order(instances: list[dict], **selection: Any) -> list[dict]:
         chosen = choose(instances, **selection)
         with contained("the number of tasks was not recorded"):
@@ -44,15 +55,14 @@ def run_batch(monitor: Monitor, arguments: Sequence[str], *, first: int | None =
         return order[:first]
 
     def watched(instance: dict, output_dir: Path, config: dict, progress_manager: Any) -> None:
-        model = dig(config, "model", "model_name")
         try:
-            monitor.ledger.claim(monitor.agent or str(agent_name("mini-swe-agent", model)))
+            claim(dig(config, "model", "model_name") or os.getenv("MSWEA_MODEL_NAME"), output_dir.resolve())
         except InputError as refusal:
             refusals.append(refusal)
             return
         except LedgerError as error:
             logger.warning("earlycall: %s", error)
-        run = _current.run = monitor.start(instance["instance_id"], rollout, source=str(output_dir.absolute()))
+        run = _current.run = monitor.start(instance["instance_id"], rollout, source=str(output_dir.resolve()))
         try:
             process(instance, output_dir, config, progress_manager)
         finally:
@@ -61,14 +71,36 @@ def run_batch(monitor: Monitor, arguments: Sequence[str], *, first: int | None =
     handlers = list(swebench.logger.handlers)
     replaced = {"filter_instances": in_random_order, "process_instance": watched, "ProgressTrackingAgent": WatchedAgent}
     try:
-        with patch.multiple(swebench, **replaced):  # type: ignore[call-overload]
+        with patch.multiple(swebench, **replaced), _interrupt_kept():  # type: ignore[call-overload]
             swebench.app(list(arguments), prog_name="earlycall run MODEL --", standalone_mode=False)
     finally:
         for handler in set(swebench.logger.handlers) - set(handlers):  # Or the next batch logs each line twice.
             swebench.logger.removeHandler(handler)
             handler.close()
+    print()  # The runner's table ends without a line break.
     if refusals:
         raise refusals[0]
+
+
+@contextmanager
+def _interrupt_kept() -> Iterator[None]:
+    """The runner swallows Ctrl-C and returns as if it were done, and the next batch would then start."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    interrupted = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        interrupted.set()
+        raise KeyboardInterrupt
+
+    earlier = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    if interrupted.is_set():
+        raise KeyboardInterrupt
 
 
 class WatchedAgent(ProgressTrackingAgent):

@@ -46,8 +46,10 @@ def verdict(report: Report) -> str | None:
 
 
 def distinct_names(report: Report) -> list[str]:
-    names = [agent.name for agent in report.agents]
-    return names if len(set(names)) == len(names) else [f"{name} ({n})" for n, name in enumerate(names, 1)]
+    for names in ([agent.name for agent in report.agents], [agent.ledger for agent in report.agents]):
+        if len(set(names)) == len(names):
+            return names
+    return [f"{agent.name} ({number})" for number, agent in enumerate(report.agents, 1)]
 
 
 def run_rows(agent: AgentReport) -> Rows:

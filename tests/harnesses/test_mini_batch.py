@@ -143,3 +143,23 @@ def test_a_run_killed_midway_is_repeated_on_resume_and_counted_once(tmp_path):
         assert [(e.status, e.steps) for e in Ledger(ledger).entries()] == [("finished", 3), ("running", 1)]
         earlycall("run", url, "--ledger", ledger, "--", *arguments)
     assert [(e.status, e.attempt) for e in Ledger(ledger).entries()] == [("finished", n) for n in (1, 2, 1)]
+
+
+def test_a_second_output_folder_needs_its_own_rollout(tmp_path):
+    monitor = Monitor(ScriptedModel(), tmp_path / "ledger.db")
+    arguments = local_batch(tmp_path, ["a"], [SUBMIT])
+    run_batch(monitor, arguments)
+    again = [*arguments, "-o", str(tmp_path / "again")]
+    with pytest.raises(InputError, match="a new --rollout"):
+        run_batch(monitor, again)
+    run_batch(monitor, again, rollout="1")
+    assert [(entry.rollout, entry.attempt) for entry in monitor.ledger.entries()] == [("0", 1), ("1", 1)]
+
+
+def test_ctrl_c_in_the_pilot_starts_no_further_batch(tmp_path):
+    monitor = Monitor(ScriptedModel(), tmp_path / "ledger.db")
+    arguments = local_batch(tmp_path, ["a", "b"], [f"sleep 0.3; kill -INT {os.getpid()}; sleep 0.3", SUBMIT])
+    files = GradeFiles(paths=(tmp_path / "grades.json",))
+    with pytest.raises(KeyboardInterrupt):
+        run_in_batches(lambda n: run_batch(monitor, arguments, first=n), monitor.ledger, 1, "exit 3", files, print)
+    assert [entry.status for entry in monitor.ledger.entries()] == ["finished"]
