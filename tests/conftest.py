@@ -26,3 +26,10 @@ def shared_data():
 def simulated(tmp_path_factory):
     """A simulated benchmark folder. Tests must not change it."""
     return write_simulated_benchmark(tmp_path_factory.mktemp("bench") / "simulated", agents=4, tasks=60)
+
+
+@pytest.fixture(scope="session")
+def simulated_dataset(simulated):
+    from earlycall.stopping.dataset import Dataset
+
+    return Dataset.load(simulated)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, get_args
 
+import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -14,10 +15,8 @@ from earlycall.experiments.metrics import Figures, halting_figures, plain_rates,
 from earlycall.experiments.overhead import overhead_figures, time_decisions
 from earlycall.experiments.protocols import Protocol, Split, splits
 from earlycall.experiments.replay import HeldOut, estimate_rates, replay, score_held_out
-from earlycall.stopping.channel import Scope
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.predictor import Predictor
-from earlycall.stopping.rule import Thresholds
 from earlycall.stopping.settings import NO_BACKBONE, Recipe
 from earlycall.stopping.training import Trainer
 
@@ -125,28 +124,28 @@ def _fit_each(parts: Sequence[Split], recipe: Recipe, progress: Progress) -> Ite
         if recipe.name == "paper" and split.test.runs.is_empty():
             raise InputError(f"the paper recipe reads trajectories, and {split.name} has only rows in outcomes.csv")
         trainer = Trainer(split.train, recipe)
-        known = trainer.history.tasks if trainer.history else {}
-        scopes: set[Scope] = {"known" if task in known else "unknown" for task in split.test.results["task_id"]}
-        predictor = trainer.fit(recipe, sorted(scopes))
+        predictor = trainer.fit(recipe, sorted(set(map(trainer.scope, split.test.results["task_id"]))))
         del trainer  # Its feature table must be gone before the next split builds one.
         yield split, predictor
     progress("replaying")
 
 
 def _curve(held: Sequence[HeldOut], recipe: Recipe, orders: int) -> list[Figures]:
-    if recipe.name == "default":
-        adjusted = {factor: replay(held, recipe, orders, partial(_scale_risks, factor)) for factor in _RISK_FACTORS}
-        return [{"risk_factor": factor, **halting_figures(decisions)} for factor, decisions in adjusted.items()]
+    if recipe.name == "paper":
+        return threshold_table(held, recipe)
+    return [
+        {"risk_factor": factor, **halting_figures(replay(held, recipe, orders, partial(_scale_risks, factor)))}
+        for factor in _RISK_FACTORS
+    ]
+
+
+def threshold_table(held: Sequence[HeldOut], recipe: Recipe) -> list[Figures]:
     rows: list[Figures] = []
     for level in PAPER_THRESHOLDS:
-        decisions = replay(held, recipe, 1, partial(_fixed, level))
+        decisions = replay(held, recipe, 1, partial(np.full_like, fill_value=level))
         rows.append({"threshold": level, **halting_figures(decisions), **score_figures(plain_rates(decisions))})
     return rows
 
 
-def _scale_risks(factor: float, thresholds: Thresholds) -> Thresholds:
-    return Thresholds(*(1 - factor * (1 - level) for level in thresholds))
-
-
-def _fixed(level: float, _: Thresholds) -> Thresholds:
-    return Thresholds(level, level)
+def _scale_risks(factor: float, thresholds: np.ndarray) -> np.ndarray:
+    return 1 - factor * (1 - thresholds)

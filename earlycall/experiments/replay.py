@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from earlycall.features import Corpus
-from earlycall.stopping.channel import SCOPES, Channel
+from earlycall.stopping.channel import Channel
 from earlycall.stopping.cohort import FINISHED, Cohort, look_steps, play_default, play_paper
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.decision import Grade
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.prefixes import PrefixTable
-from earlycall.stopping.rule import NO_CALL, Thresholds, extend_streak
+from earlycall.stopping.rule import NO_CALL, extend_streak
 from earlycall.stopping.score import RunRecord, estimate_score
 from earlycall.stopping.settings import Recipe
 from earlycall.trajectories.types import Run
@@ -26,21 +26,21 @@ class HeldOut:
 
     runs: pl.DataFrame
     cohort: Cohort
-    known: Thresholds
-    unknown: Thresholds
+    thresholds: np.ndarray
 
 
 def score_held_out(predictor: Predictor, test: Dataset) -> list[HeldOut]:
     # A result with no step count is one unit of work: it can be skipped, but not cut short.
     results = test.results.with_columns(pl.col("steps").fill_null(1))
     history, held = predictor.history, []
-    thresholds = [predictor.channels.get(scope, Channel()).rehearsal.thresholds for scope in SCOPES]
     for runs in results.partition_by("agent"):
         tasks = runs["task_id"].to_list()
         looks = _look_logits(predictor, test.corpus, runs["row"].to_list(), tasks)
         facts, spread = (history.facts(tasks), history.ability_variance) if history else (None, 1.0)
         cohort = Cohort.of(runs["resolved"].to_numpy(), runs["steps"].to_numpy(), looks, facts, spread)
-        held.append(HeldOut(runs, cohort, *thresholds))
+        held.append(
+            HeldOut(runs, cohort, np.array([predictor.channel_for(task).rehearsal.thresholds for task in tasks]))
+        )
     return held
 
 
@@ -48,21 +48,20 @@ def replay(
     held: Sequence[HeldOut],
     recipe: Recipe,
     orders: int,
-    adjust: Callable[[Thresholds], Thresholds] = lambda thresholds: thresholds,
+    adjust: Callable[[np.ndarray], np.ndarray] = lambda thresholds: thresholds,
 ) -> pl.DataFrame:
     """One row for each run in each order. `stop_step` and `predicted` are null for a run that finished."""
     frames = []
     for order in range(orders):
         for part in held:
-            count, facts = len(part.runs), part.cohort.facts
+            count, facts, thresholds = len(part.runs), part.cohort.facts, adjust(part.thresholds)
             if facts is None:
-                played, evidence = play_paper(part.cohort, recipe, adjust(part.unknown)), {}
+                played, evidence = play_paper(part.cohort, recipe, thresholds), {}
             else:
                 # Seeded by name, so that an agent's replay does not depend on which others are held out.
                 name = zlib.crc32(f"{part.runs['agent'][0]} {part.runs['task_id'][0]}".encode())
                 rng = np.random.default_rng([recipe.seed, order, name])
-                thresholds = adjust(part.known), adjust(part.unknown)
-                played = play_default(part.cohort, recipe, *thresholds, rng.permutation(count), rng.random(count))
+                played = play_default(part.cohort, recipe, thresholds, rng.permutation(count), rng.random(count))
                 evidence = {"easiness": facts.easiness, "variance": facts.variance, "known": facts.known * 1.0}
                 evidence["shift"] = played.shift
             columns = {**played._asdict(), **evidence, "halted": played.halted}
@@ -77,10 +76,9 @@ def replay(
 
 def estimate_rates(decisions: pl.DataFrame, corrected: bool) -> pl.DataFrame:
     """Each agent's reported rate in each order. The grades of halted runs are withheld, as they would be live."""
-    keys = [key for key in ("easiness", "variance", "known", "shift") if key in decisions.columns]
     rows = []
     for (order, agent), runs in decisions.partition_by("order", "agent", as_dict=True).items():
-        score = estimate_score([_record(run, keys) for run in runs.iter_rows(named=True)])
+        score = estimate_score(run_records(runs))
         estimate = score.estimate if corrected else score.plain
         rows.append(
             {
@@ -95,6 +93,12 @@ def estimate_rates(decisions: pl.DataFrame, corrected: bool) -> pl.DataFrame:
             }
         )
     return pl.DataFrame(rows)
+
+
+def run_records(decisions: pl.DataFrame) -> list[RunRecord]:
+    """One agent's decisions in one order, as its ledger would hold them."""
+    keys = [key for key in ("easiness", "variance", "known", "shift") if key in decisions.columns]
+    return [_record(run, keys) for run in decisions.iter_rows(named=True)]
 
 
 def replay_live(
@@ -137,7 +141,7 @@ def _look_logits(predictor: Predictor, corpus: Corpus, rows: list[int | None], t
     looks = [np.zeros((0, 2))] * len(rows)
     groups: dict[tuple[int, ...], tuple[Channel, list[int]]] = {}
     for number, (row, task) in enumerate(zip(rows, tasks, strict=True)):
-        channel = predictor.channel(task)
+        channel = predictor.channel_for(task)
         if row is not None and channel.backbones and corpus.lengths[row] > predictor.recipe.min_step:
             groups.setdefault(tuple(map(id, channel.backbones)), (channel, []))[1].append(number)
     for channel, chosen in groups.values():

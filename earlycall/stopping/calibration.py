@@ -28,3 +28,8 @@ def fit_platt(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray, offs
         return value, design.T @ (weights * (expit(logits) - targets)) + pull
 
     return Platt(*minimize(loss, (1, 0), jac=True, method="L-BFGS-B", bounds=[(0, None), (None, None)]).x.tolist())
+
+
+def calibrated(scores: np.ndarray, calibration: tuple[Platt, Platt]) -> np.ndarray:
+    success, failure = calibration
+    return np.asarray(scores, np.float64) * (success.slope, failure.slope) + (success.intercept, failure.intercept)

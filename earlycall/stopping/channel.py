@@ -1,17 +1,25 @@
-"""The fitted parts that serve one kind of task: known to history, or not."""
+"""The fitted parts that serve one kind of task."""
 
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 import numpy as np
 
 from earlycall.backbones.protocol import Backbone, Inputs
-from earlycall.stopping.calibration import Platt
-from earlycall.stopping.folds import fold_of
+from earlycall.stopping.calibration import Platt, calibrated
+from earlycall.stopping.history import TaskHistory
 from earlycall.stopping.thresholds import Rehearsal
 
-Scope = Literal["known", "unknown"]
-SCOPES: tuple[Scope, ...] = ("known", "unknown")
+Scope = Literal["known", "unknown", "unreferenced"]
+"""Known to history; not known; or not known and without the reference solution that the model's other tasks have."""
+SCOPES: tuple[Scope, ...] = get_args(Scope)
+
+
+def scope_of(task_id: str, history: TaskHistory | None, references: Collection[str]) -> Scope:
+    if history and task_id in history.tasks:
+        return "known"
+    return "unreferenced" if references and task_id not in references else "unknown"
 
 
 @dataclass(frozen=True)
@@ -22,20 +30,6 @@ class Channel:
     columns: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     calibration: tuple[Platt, Platt] = (Platt(), Platt())
 
-    def for_task(self, task_id: str, scope: Scope, seed: int) -> "Channel":
-        """A known task gets the one backbone that never saw it.
-
-        The others have learned the task's past outcomes by heart, and history has counted those already.
-        """
-        if scope == "unknown" or len(self.backbones) < 2:
-            return self
-        return replace(self, backbones=(self.backbones[fold_of(task_id, len(self.backbones), seed)],))
-
     def logits(self, inputs: Inputs) -> np.ndarray:
         scores = sum(backbone.score(inputs) for backbone in self.backbones)
         return calibrated(np.divide(scores, len(self.backbones)), self.calibration)
-
-
-def calibrated(scores: np.ndarray, calibration: tuple[Platt, Platt]) -> np.ndarray:
-    success, failure = calibration
-    return np.asarray(scores, np.float64) * (success.slope, failure.slope) + (success.intercept, failure.intercept)

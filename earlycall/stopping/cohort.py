@@ -13,7 +13,6 @@ from earlycall.stopping.history import RunFacts
 from earlycall.stopping.rule import (
     NO_CALL,
     SUCCESS,
-    Thresholds,
     audit_share,
     call,
     extend_streak,
@@ -87,15 +86,16 @@ def grades_arrived(runs: int, recipe: Recipe) -> np.ndarray:
     return np.where(place >= recipe.pilot, recipe.pilot, 0) if recipe.grades == "pilot" else np.zeros_like(place)
 
 
-def play_paper(cohort: Cohort, recipe: Recipe, thresholds: Thresholds) -> Played:
-    looks, predicted, p_success = _play_paper(cohort.starts, cohort.logits, *thresholds[:2], recipe.patience)
+def play_paper(cohort: Cohort, recipe: Recipe, thresholds: np.ndarray) -> Played:
+    """`thresholds` has a row of rule.Thresholds for each run, here and below."""
+    looks, predicted, p_success = _play_paper(cohort.starts, cohort.logits, thresholds, recipe.patience)
     stop = np.where(looks == FINISHED, FINISHED, recipe.min_step + looks * recipe.stride)
     nothing = np.zeros(len(stop))
     return Played(stop, predicted, nothing.astype(bool), p_success, nothing, nothing)
 
 
 def play_default(
-    cohort: Cohort, recipe: Recipe, known: Thresholds, unknown: Thresholds, order: np.ndarray, draws: np.ndarray
+    cohort: Cohort, recipe: Recipe, thresholds: np.ndarray, order: np.ndarray, draws: np.ndarray
 ) -> Played:
     """`draws` are uniform numbers, one a run; a would-be halt is audited when its draw is under the audit rate."""
     facts = cohort.facts
@@ -107,7 +107,7 @@ def play_default(
             draws,
             (facts.slots, facts.easiness, facts.variance, facts.length),
             (cohort.resolved, cohort.steps, cohort.starts, cohort.shifts),
-            np.where(facts.known[:, None], known, unknown),
+            thresholds,
             (cohort.ability_variance, recipe.accuracy, recipe.audit_rate),
             (recipe.min_step, recipe.stride, recipe.patience),
         )
@@ -116,7 +116,7 @@ def play_default(
 
 @njit(cache=True)
 def _play_paper(
-    starts: np.ndarray, logits: np.ndarray, success: float, failure: float, patience: int
+    starts: np.ndarray, logits: np.ndarray, thresholds: np.ndarray, patience: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     runs = len(starts) - 1
     looks, predicted, chances = np.full(runs, FINISHED), np.zeros(runs, np.bool_), np.full(runs, np.nan)
@@ -124,7 +124,7 @@ def _play_paper(
         streak, previous = 0, NO_CALL
         for row in range(starts[run], starts[run + 1]):
             chances[run] = sigmoid(logits[row, 0])
-            current = call(chances[run], sigmoid(logits[row, 1]), success, failure)
+            current = call(chances[run], sigmoid(logits[row, 1]), thresholds[run, 0], thresholds[run, 1])
             streak, previous = extend_streak(streak, previous, current), current
             if streak >= patience:
                 looks[run], predicted[run] = row - starts[run], current == SUCCESS

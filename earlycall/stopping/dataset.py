@@ -99,7 +99,7 @@ class Dataset:
 
 def _fingerprint(source: BenchmarkFolder) -> str:
     digest = hashlib.sha256()
-    for file in (*source.run_files(), *sorted(source.path.glob("tasks.jsonl*")), *source.path.glob("outcomes.csv")):
+    for file in (*source.run_files(), *source.task_files(), *source.path.glob("outcomes.csv")):
         with file.open("rb") as stream:
             digest.update(hashlib.file_digest(stream, "sha256").digest())
     return digest.hexdigest()[:16]

@@ -10,8 +10,7 @@ from scipy.special import log_expit
 
 from earlycall.backbones import backbone_class
 from earlycall.backbones.protocol import Backbone, Examples
-from earlycall.features import FeatureLayer
-from earlycall.stopping.calibration import Platt, fit_platt
+from earlycall.stopping.calibration import Platt, calibrated, fit_platt
 from earlycall.stopping.cohort import trajectory_shift
 from earlycall.stopping.folds import deal, fold_of
 from earlycall.stopping.prefixes import PrefixTable
@@ -21,18 +20,21 @@ _VALIDATION_SHARE = 5
 """One task in this many is kept back for early stopping."""
 _OFFSET_PREFIXES_PER_RUN = 8
 """Neighbouring prefixes say nearly the same, so a sample of them does as well as all."""
-_OFFSET_PARAMETERS: dict[str, dict[str, Any]] = {
+_SMALL_TREES = {"num_leaves": 4, "min_data_in_leaf": 100, "lambda_l2": 300, "early_stopping_round": 0}
+_OFFSET_PARAMETERS: dict[str, list[dict[str, Any]]] = {
     # A correction to history rests on a few thousand outcomes, however many prefixes they are cut into.
-    "lightgbm": {
-        "learning_rate": 0.08,
-        "num_leaves": 4,
-        "min_data_in_leaf": 100,
-        "feature_fraction": 0.3,
-        "lambda_l2": 300,
-        "num_iterations": 120,
-        "early_stopping_round": 0,
-    },
+    "lightgbm": [
+        {**_SMALL_TREES, "learning_rate": 0.08, "num_iterations": 100, "feature_fraction": 0.3},
+        {
+            **_SMALL_TREES,
+            "learning_rate": 0.08,
+            "num_iterations": 300,
+            "feature_fraction": 0.05,
+            "bagging_fraction": 0.5,
+        },
+    ],
 }
+"""Starting points. Where the recipe gives no parameters, the lowest out-of-fold log loss chooses among them."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class OutOfFold:
     calibration: tuple[Platt, Platt]
     backbones: tuple[Backbone, ...]
     """One for each fold."""
+    loss: float
 
 
 @dataclass(frozen=True)
@@ -59,22 +62,30 @@ class Lesson:
 
     def cross_fit(self, recipe: Recipe, after_fold: Callable[[int, float], None] | None = None) -> OutOfFold:
         """Score each fold with a backbone that never saw it. `after_fold` gets its number and log loss."""
+        first, *others = [{}] if self.offsets is None else _OFFSET_PARAMETERS.get(recipe.backbone, [{}])
+        fits = [self._cross_fit(recipe, {**first, **recipe.parameters}, after_fold)]
+        fits += [self._cross_fit(recipe, parameters, None) for parameters in others if not recipe.parameters]
+        return min(fits, key=lambda fit: fit.loss)
+
+    def _cross_fit(
+        self, recipe: Recipe, parameters: dict[str, Any], after_fold: Callable[[int, float], None] | None
+    ) -> OutOfFold:
         scores = np.full((len(self.weights), 2), np.nan)
         past = self.table.step - recipe.min_step
         looks = (past >= 0) & (past % recipe.stride == 0)
         backbones = []
         for number, held in enumerate(self.folds):
-            backbones.append(backbone := self._fit(recipe, held))
+            backbones.append(backbone := self._fit(recipe, parameters, held))
             rows = np.flatnonzero(held[self.table.run] & looks)
             if len(rows):
                 scores[rows] = backbone.score(self.table.inputs(rows, self.columns))
             if after_fold:
                 after_fold(number, self._loss(rows, scores[rows]))
-        return OutOfFold(scores, np.any(self.folds, axis=0), self._calibrate(scores), tuple(backbones))
+        rows, calibration = np.flatnonzero(~np.isnan(scores[:, 0])), self._calibrate(scores)
+        loss = self._loss(rows, calibrated(scores[rows], calibration))
+        return OutOfFold(scores, np.any(self.folds, axis=0), calibration, tuple(backbones), loss)
 
-    def _fit(self, recipe: Recipe, held: np.ndarray) -> Backbone:
-        defaults = {} if self.offsets is None else _OFFSET_PARAMETERS.get(recipe.backbone, {})
-        parameters = {**defaults, **recipe.parameters}
+    def _fit(self, recipe: Recipe, parameters: dict[str, Any], held: np.ndarray) -> Backbone:
         train, validation = ~held, held  # With a single fold there is no room for a third part.
         if len(self.folds) > 1:
             stops_early = parameters.get("early_stopping_round") != 0
@@ -116,33 +127,31 @@ class Lesson:
         return both, both
 
 
-def paper_lesson(runs: pl.DataFrame, table: PrefixTable, layer: FeatureLayer, recipe: Recipe) -> Lesson:
+def paper_lesson(runs: pl.DataFrame, table: PrefixTable, columns: np.ndarray, recipe: Recipe) -> Lesson:
     resolved, steps = runs["resolved"].to_numpy()[table.run], runs["steps"].to_numpy()[table.run]
     late = table.step >= PAPER_MIN_STEPS
     targets = np.column_stack([resolved & late, ~resolved & late])
     weights = (steps >= PAPER_MIN_STEPS) / (steps + 1)
     folds = _folds(runs, recipe.folds if recipe.threshold is None else 1, recipe.seed)
-    return Lesson(runs, table, np.arange(len(layer.names)), None, targets, weights, None, folds)
+    return Lesson(runs, table, columns, None, targets, weights, None, folds)
 
 
 def offset_lesson(
-    runs: pl.DataFrame, table: PrefixTable, layer: FeatureLayer, recipe: Recipe, logits: np.ndarray, known_tasks: bool
+    runs: pl.DataFrame,
+    table: PrefixTable,
+    columns: np.ndarray,
+    recipe: Recipe,
+    logits: np.ndarray,
+    directions: np.ndarray,
 ) -> Lesson:
-    """Learn what the trajectory adds to each run's `logits`.
-
-    On known tasks the new thing is the agent, so only features that carry across scaffolds are used.
-    """
+    """Learn what the trajectory adds to each run's `logits`."""
     resolved = runs["resolved"].to_numpy()[table.run]
     rollouts = runs.select(pl.len().over("agent", "task_id")).to_series().to_numpy()[table.run]
     # The paper's 1/(T+1) depends on the future: it favours short runs, which succeed more, and biases early scores.
     weights = (table.step < runs["steps"].to_numpy()[table.run]) / (10 + table.step) / np.sqrt(rollouts)
-    usable = np.ones(len(layer.names), bool)
-    if known_tasks:
-        usable = layer.portable | (np.array(layer.families) == "text")
     folds = _folds(runs, recipe.folds, recipe.seed)
     targets = np.column_stack([resolved, ~resolved])
-    columns = np.flatnonzero(usable)
-    return Lesson(runs, table, columns, layer.directions[columns], targets, weights, logits[table.run], folds)
+    return Lesson(runs, table, columns, directions[columns], targets, weights, logits[table.run], folds)
 
 
 def _folds(runs: pl.DataFrame, count: int, seed: int) -> list[np.ndarray]:

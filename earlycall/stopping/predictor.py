@@ -2,13 +2,15 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from earlycall.features import FeatureLayer
-from earlycall.stopping.channel import Channel, Scope
+from earlycall.stopping.channel import Channel, Scope, scope_of
 from earlycall.stopping.decision import Decision, Grade
+from earlycall.stopping.folds import fold_of
 from earlycall.stopping.history import TaskHistory
 from earlycall.stopping.outlook import Outlook, default_outlook, paper_outlook
 from earlycall.stopping.settings import Recipe
@@ -45,22 +47,27 @@ class Predictor:
         with tempfile.TemporaryDirectory() as folder:
             return self.save(Path(folder))
 
-    def scope(self, task_id: str) -> Scope:
-        return "known" if self.history and task_id in self.history.tasks else "unknown"
-
-    def channel(self, task_id: str) -> Channel:
-        scope = self.scope(task_id)
-        return self.channels.get(scope, Channel()).for_task(task_id, scope, self.recipe.seed)
+    def channel_for(self, task_id: str) -> Channel:
+        scope = scope_of(task_id, self.history, self.references)
+        channel = self.channels.get(scope, Channel())
+        if scope != "known" or not channel.backbones:
+            return channel
+        if self.references and task_id not in self.references:  # No overlap with it would read as a wrong patch.
+            return replace(channel, backbones=())
+        # The other backbones have learned this task's past outcomes by heart, and history has counted those already.
+        return replace(
+            channel, backbones=(channel.backbones[fold_of(task_id, len(channel.backbones), self.recipe.seed)],)
+        )
 
     def outlook(self, task_id: str, grades: Sequence[Grade] = ()) -> Outlook:
-        thresholds = self.channel(task_id).rehearsal.thresholds
+        thresholds = self.channel_for(task_id).rehearsal.thresholds
         if self.history is None:
             return paper_outlook(thresholds)
         return default_outlook(self.history, self.recipe, thresholds, task_id, grades)
 
     def start(self, task_id: str, prompt: str, grades: Sequence[Grade] = ()) -> Watch:
         """Follow one run. `grades` are the agent's real grades so far, in the order in which they arrived."""
-        channel = self.channel(task_id)
+        channel = self.channel_for(task_id)
         state = self.layer.start(prompt, self.references.get(task_id)) if self.layer and channel.backbones else None
         return Watch(self.recipe, self.model_id, channel, self.outlook(task_id, grades), state)
 

@@ -96,7 +96,9 @@ def compare_scores(first: Sequence[RunRecord], second: Sequence[RunRecord]) -> D
         raise InputError("the two evaluations share fewer than two tasks, so they cannot be compared")
     rng = np.random.default_rng(0)
     gaps = _Guess(first, rng).by_task(tasks) - _Guess(second, rng).by_task(tasks)
-    means = (rng.dirichlet(np.ones(len(tasks)), _DRAWS).T * gaps).sum(axis=0)
+    # Half a task won and half a task lost join the bootstrap, so that one or two disagreements prove nothing.
+    weights = rng.dirichlet([0.5, 0.5, *np.ones(len(tasks))], _DRAWS).T
+    means = weights[0] - weights[1] + (weights[2:] * gaps).sum(axis=0)
     low, high = np.quantile(means, [0.025, 0.975])
     return Difference(float(gaps.mean()), float(low), float(high), len(tasks))
 

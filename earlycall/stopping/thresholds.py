@@ -99,11 +99,11 @@ def _turns(cohorts: Sequence[Cohort], recipe: Recipe) -> list[_Turn]:
 def _rehearse(turns: list[_Turn], recipe: Recipe, thresholds: Thresholds) -> Rehearsal:
     totals, gaps = np.zeros(5), []
     for turn in turns:
-        cohort = turn.cohort
+        cohort, table = turn.cohort, np.tile(thresholds, (len(turn.order), 1))
         if recipe.name == "paper":
-            played = play_paper(cohort, recipe, thresholds)
+            played = play_paper(cohort, recipe, table)
         else:
-            played = play_default(cohort, recipe, thresholds, thresholds, turn.order, turn.draws)
+            played = play_default(cohort, recipe, table, turn.order, turn.draws)
         halted = played.halted
         right = halted & (played.predicted == cohort.resolved)
         saved = (cohort.steps - played.stop)[halted]

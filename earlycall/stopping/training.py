@@ -1,6 +1,7 @@
 """From a dataset and a recipe to a fitted predictor."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,8 @@ import polars as pl
 from earlycall.errors import InputError
 from earlycall.features import FeatureLayer
 from earlycall.stopping.ability import NO_TASK
-from earlycall.stopping.channel import SCOPES, Channel, Scope, calibrated
+from earlycall.stopping.calibration import calibrated
+from earlycall.stopping.channel import SCOPES, Channel, Scope, scope_of
 from earlycall.stopping.cohort import Cohort, look_steps
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.history import RunFacts, TaskHistory, fit_history
@@ -18,6 +20,7 @@ from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.prefixes import PrefixTable
 from earlycall.stopping.settings import NO_BACKBONE, PAPER_MIN_STEPS, Recipe
 from earlycall.stopping.thresholds import Rehearsal, choose_thresholds
+from earlycall.trajectories.types import Reference
 
 _MIN_TASKS = 10
 _MIN_AGENTS_TO_REHEARSE = 3
@@ -59,10 +62,15 @@ class Trainer:
         """The kind of task that a new agent on this benchmark meets."""
         return "known" if self.history and self.history.tasks else "unknown"
 
+    def scope(self, task_id: str) -> Scope:
+        return scope_of(task_id, self.history, self._references)
+
     def fit(self, recipe: Recipe, scopes: Collection[Scope] = SCOPES) -> Predictor:
         channels: dict[Scope, Channel] = {}
-        for scope in ("unknown",) if recipe.name == "paper" else scopes:
+        for scope in scopes:
             if scope == "known" and self.main_scope != "known":
+                continue
+            if scope == "unreferenced" and (not self._references or recipe.feature_families == ("reference",)):
                 continue
             if not self._reads_trajectories(recipe):
                 channels[scope] = Channel(self.rehearse(recipe, scope))
@@ -72,8 +80,7 @@ class Trainer:
             rehearsal = choose_thresholds(self._cohorts(recipe, scope, scores), recipe)
             channels[scope] = Channel(rehearsal, scores.backbones, lesson.columns, scores.calibration)
         layer = self._layer if self._reads_trajectories(recipe) else None
-        references = self._dataset.references if layer and "reference" in layer.families else {}
-        return Predictor(recipe, self.history, layer, references, channels)
+        return Predictor(recipe, self.history, layer, self._references if layer else {}, channels)
 
     def rehearse(
         self, recipe: Recipe, scope: Scope | None = None, after_fold: Callable[[int, float], None] | None = None
@@ -91,6 +98,22 @@ class Trainer:
         return recipe.backbone != NO_BACKBONE and tasks >= _MIN_TASKS
 
     @cached_property
+    def _references(self) -> Mapping[str, Reference]:
+        """The reference solutions, if the model is to use them."""
+        tasks = set(self._dataset.runs["task_id"]) & self._dataset.references.keys()
+        return (
+            self._dataset.references
+            if "reference" in self._recipe.feature_families and len(tasks) >= _MIN_TASKS
+            else {}
+        )
+
+    def _scored_runs(self, scope: Scope) -> np.ndarray:
+        """The runs whose trajectories this scope's backbones would read."""
+        if scope == "unreferenced" or not self._references:
+            return np.ones(len(self._dataset.runs), bool)
+        return self._dataset.runs["task_id"].is_in(list(self._references)).to_numpy()
+
+    @cached_property
     def _layer(self) -> FeatureLayer:
         runs = self._dataset.runs
         if self._recipe.name == "paper":
@@ -106,10 +129,15 @@ class Trainer:
 
     def _lesson(self, scope: Scope) -> Lesson:
         if scope not in self._lessons:
-            parts = (self._dataset.runs, self._table, self._layer, self._recipe)
-            self._lessons[scope] = (
-                offset_lesson(*parts, self._offsets(scope), scope == "known") if self.history else paper_lesson(*parts)
+            layer, families = self._layer, np.array(self._layer.families)
+            usable = families != "reference" if scope == "unreferenced" or not self._references else families != ""
+            if scope == "known":  # Here the new thing is the agent, so features must carry across scaffolds.
+                usable &= layer.portable | (families == "text")
+            parts = (self._dataset.runs, self._table, np.flatnonzero(usable), self._recipe)
+            lesson = (
+                offset_lesson(*parts, self._offsets(scope), layer.directions) if self.history else paper_lesson(*parts)
             )
+            self._lessons[scope] = replace(lesson, weights=lesson.weights * self._scored_runs(scope)[self._table.run])
         return self._lessons[scope]
 
     def _agents(self) -> list[tuple[str, np.ndarray]]:
@@ -141,16 +169,16 @@ class Trainer:
         results, runs = self._dataset.results, len(self._dataset.runs)
         resolved, steps = results["resolved"].to_numpy(), results["steps"].fill_null(1).to_numpy()
         # An outcome table may hold votes over many trials, which are easier to predict than single runs.
-        runs_only = scope == "unknown" or self._dataset.runs["agent"].n_unique() >= _MIN_AGENTS_TO_REHEARSE
+        runs_only = scope != "known" or self._dataset.runs["agent"].n_unique() >= _MIN_AGENTS_TO_REHEARSE
         usable = np.arange(len(results)) < runs if runs_only else np.ones(len(results), bool)
         looks = [np.zeros((0, 2))] * len(results)
         if scores is not None:
-            usable[:runs] &= scores.scored_runs
+            read = self._scored_runs(scope)
+            usable[:runs] &= scores.scored_runs & (read | (scope == "known"))
             logits = calibrated(scores.scores, scores.calibration)
             firsts = np.flatnonzero(self._table.step == 0)
-            looks[:runs] = [
-                logits[first + look_steps(count, recipe)] for first, count in zip(firsts, steps, strict=False)
-            ]
+            for run in np.flatnonzero(read):
+                looks[run] = logits[firsts[run] + look_steps(steps[run], recipe)]
         cohorts = []
         for agent, places in self._agents():
             facts, kept = self._facts(agent, len(places), scope), usable[places]

@@ -1,0 +1,183 @@
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import replace
+
+import mlflow
+import numpy as np
+import polars as pl
+import pytest
+
+from earlycall.errors import InputError
+from earlycall.experiments.evaluate_job import evaluate_folder
+from earlycall.experiments.evaluation import Experiment, evaluate
+from earlycall.experiments.given_scores import measure_scores
+from earlycall.experiments.metrics import halting_figures, usage_figures
+from earlycall.experiments.protocols import splits
+from earlycall.experiments.replay import estimate_rates, replay, score_held_out
+from earlycall.experiments.results import saved_at
+from earlycall.stopping.dataset import Dataset
+from earlycall.stopping.settings import Recipe
+from earlycall.stopping.training import fit_predictor
+
+HISTORY = Recipe(backbone="none", accuracy=0.85, max_distortion=20)
+
+
+def read(file):
+    with file.open() as stream:
+        return list(csv.DictReader(stream))
+
+
+@pytest.fixture(scope="module")
+def command(simulated, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("evaluate")
+    uri = f"sqlite:///{folder}/mlflow.db"
+    arguments = "--out out --orders 3 --accuracy 0.9 --hold-out simulated-0 --hold-out simulated-3"
+    subprocess.run(
+        [sys.executable, "-m", "earlycall", "evaluate", simulated, *arguments.split()],
+        cwd=folder,
+        env={**os.environ, "MLFLOW_TRACKING_URI": uri},
+        check=True,
+    )
+    return folder / "out", mlflow.MlflowClient(uri)
+
+
+def test_the_two_tables_recompute_the_figures(command, simulated_dataset):
+    out, _ = command
+    metrics, decisions = json.loads((out / "metrics.json").read_text()), read(out / "decisions.csv")
+    assert ",".join(decisions[0]) == "order,agent,task_id,rollout,steps,stop_step,predicted"
+    truth = {(run["agent"], run["task_id"]): run["resolved"] for run in simulated_dataset.runs.iter_rows(named=True)}
+    halts = [row for row in decisions if row["stop_step"]]
+    right = defaultdict(list)
+    for row in halts:
+        assert int(row["stop_step"]) < int(row["steps"])
+        right[row["order"]].append(int(row["predicted"]) == truth[row["agent"], row["task_id"]])
+    saved = sum(int(row["steps"]) - int(row["stop_step"]) for row in halts)
+    rates = dict(simulated_dataset.runs.group_by("agent").agg(pl.col("resolved").mean()).iter_rows())
+    gaps = [abs(float(row["estimate"]) - rates[row["agent"]]) for row in read(out / "estimates.csv")]
+
+    assert (len(decisions), len(gaps)) == (3 * 2 * 60, 3 * 2)
+    assert metrics["coverage"] == pytest.approx(len(halts) / len(decisions))
+    assert metrics["accuracy"] == pytest.approx(np.mean([np.mean(calls) for calls in right.values()]))
+    assert metrics["steps_saved"] == pytest.approx(saved / sum(int(row["steps"]) for row in decisions))
+    assert metrics["distortion"] == pytest.approx(100 * np.mean(gaps))
+    assert set(metrics["baselines"]) == {"paper", "history", "step-cap", "repeated-action", "random-subset"}
+    assert metrics["baselines"]["random-subset"]["steps_saved"] == pytest.approx(metrics["steps_saved"], abs=0.02)
+
+
+def test_the_run_is_logged(command, simulated_dataset):
+    _, client = command
+    (run,) = client.search_runs([client.get_experiment_by_name("earlycall-simulated").experiment_id])
+    names = "coverage accuracy distortion steps_saved input_tokens_saved rank_agreement overhead_p50_ms"
+    assert set(names.split()) <= set(run.data.metrics)
+    assert run.data.params["data_fingerprint"] == simulated_dataset.fingerprint
+    assert {"savings.png", "calibration.png", "rates.png"} <= {f.path for f in client.list_artifacts(run.info.run_id)}
+
+
+def test_the_label_of_a_halted_run_is_never_read(simulated_dataset):
+    predictor = fit_predictor(simulated_dataset.without_agent("simulated-2"), HISTORY)
+    test = simulated_dataset.only_agent("simulated-2")
+    before = replay(score_held_out(predictor, test), HISTORY, 1)
+    halted = before["stop_step"].is_not_null()
+    flipped = replace(test, runs=test.runs.with_columns(resolved=test.runs["resolved"] ^ halted))
+    after = replay(score_held_out(predictor, flipped), HISTORY, 1)
+    assert halted.any() and before.drop("resolved").equals(after.drop("resolved"))
+    assert estimate_rates(before, True).drop("true").equals(estimate_rates(after, True).drop("true"))
+
+
+@pytest.fixture(scope="module")
+def with_outcomes(simulated, simulated_dataset, tmp_path_factory):
+    folder = shutil.copytree(simulated, tmp_path_factory.mktemp("both") / "bench")
+    repeated = simulated_dataset.runs.filter(agent="simulated-0").select("agent", "task_id", "resolved")
+    pl.concat([repeated, repeated.with_columns(agent=pl.lit("=board"))]).write_csv(folder / "outcomes.csv")
+    return folder
+
+
+def test_splits_keep_held_out_outcomes_apart(with_outcomes):
+    dataset = Dataset.load(with_outcomes, text=False)
+    assert dataset.outcomes["agent"].unique().to_list() == ["=board"]
+    for protocol, column in (("new-agent", "agent"), ("new-task", "task_id")):
+        parts = splits(dataset, protocol)
+        assert sum(len(part.test.results) for part in parts) == len(dataset.runs)
+        assert all(set(part.train.results[column]).isdisjoint(part.test.results[column]) for part in parts)
+    with pytest.raises(InputError, match="nobody"):
+        splits(dataset, "new-agent", ["nobody"])
+    with pytest.raises(InputError, match="paper recipe reads trajectories"):
+        evaluate(dataset, Experiment(recipe=Recipe(name="paper"), hold_out=("=board",)))
+
+
+def test_a_name_like_a_formula_stays_text(with_outcomes, tmp_path):
+    experiment = Experiment(recipe=HISTORY, hold_out=("=board",), orders=1, baselines=())
+    evaluate_folder(with_outcomes, experiment, tmp_path, track=False)
+    assert read(tmp_path / "estimates.csv")[0]["agent"] == "'=board"
+
+
+def test_history_alone_halts_no_new_task(simulated_dataset):
+    evaluation = evaluate(simulated_dataset, Experiment(recipe=HISTORY, protocol="new-task", orders=1, baselines=()))
+    assert (evaluation.figures["coverage"], evaluation.figures["accuracy"]) == (0, None)
+    assert evaluation.figures["distortion"] == pytest.approx(0)
+    assert "No run was halted" in evaluation.notes[0]
+
+
+def test_figures_of_a_worked_example():
+    decisions = pl.DataFrame(
+        {
+            "order": [0, 0, 0],
+            "row": [0, 0, 0],
+            "resolved": [True, False, True],
+            "steps": [4, 4, 4],
+            "stop_step": [0, 3, None],
+            "predicted": [True, True, None],
+            "cost_usd": [None, None, None],
+        }
+    )
+    figures = halting_figures(decisions)
+    assert (figures["coverage"], figures["accuracy"], figures["failure_accuracy"]) == (2 / 3, 0.5, None)
+    assert (figures["steps_saved"], figures["skipped"], figures["steps_saved_by_skips"]) == (5 / 12, 1 / 3, 4 / 12)
+    usage = usage_figures(
+        decisions, [(np.array([[10, 0, 1, 1], [20, 0, 1, 1], [30, 0, 1, 1], [40, 0, 1, 7.0]]), False)]
+    )
+    assert (usage["input_tokens_saved"], usage["dollars_saved"], usage["tokens_estimated"]) == (140 / 300, 17 / 30, 0)
+
+
+def test_savings_at_equal_accuracy():
+    curve = [{"steps_saved": 0.2, "accuracy": 0.98}, {"steps_saved": 0.6, "accuracy": 0.94}]
+    assert [saved_at(curve, level) for level in (0.99, 0.95, 0.9)] == pytest.approx([0, 0.5, 0.6])
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [
+        (
+            "swe-bench-verified",
+            {
+                0.75: (64.2, 79.3, 46.3, 8.82),
+                0.85: (45.5, 83.0, 30.4, 6.03),
+                0.9: (27.9, 82.9, 17.2, 3.69),
+                0.95: (9.1, 80.0, 5.8, 1.68),
+            },
+        ),
+        (
+            "toolathlon",
+            {
+                0.75: (51.2, 81.3, 40.5, 7.50),
+                0.85: (37.6, 84.3, 30.4, 5.50),
+                0.9: (26.4, 85.6, 20.7, 3.81),
+                0.95: (13.2, 88.3, 10.4, 1.79),
+            },
+        ),
+    ],
+)
+def test_our_metrics_reproduce_the_figures_of_the_authors_scores(shared_data, name, published):
+    runs = pl.read_csv(shared_data / "index.csv", schema_overrides={"rollout": pl.String, "task_id": pl.String})
+    runs = runs.filter(benchmark=name).with_columns(pl.col("resolved").cast(pl.Boolean))
+    table = measure_scores(pl.read_parquet(shared_data / "reference-scores" / f"{name}.parquet"), runs)
+    rates = ("coverage", "accuracy", "steps_saved")
+    ours = {
+        row["threshold"]: (*(round(100 * row[key], 1) for key in rates), round(row["distortion"], 2)) for row in table
+    }
+    assert {level: ours[level] for level in published} == published

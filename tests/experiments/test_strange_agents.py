@@ -1,0 +1,67 @@
+"""Agents that history did not prepare the model for, on a simulated outcome table."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+
+from earlycall.experiments.evaluation import Experiment, evaluate
+from earlycall.experiments.replay import run_records
+from earlycall.stopping.dataset import Dataset
+from earlycall.stopping.score import estimate_score
+from earlycall.stopping.settings import Recipe
+
+TASKS = 400
+
+
+def evaluation_of(chances, folder, grades="late"):
+    rng = np.random.default_rng(0)
+    easiness = rng.normal(0, 3.5, TASKS)
+    agents = {f"past-{number}": expit(easiness + ability) for number, ability in enumerate(np.linspace(-1, 1, 10))}
+    agents["new"] = np.broadcast_to(chances(easiness), TASKS)
+    rows = [(agent, f"t{n}", int(rng.random() < p)) for agent, column in agents.items() for n, p in enumerate(column)]
+    pl.DataFrame(rows, schema=["agent", "task_id", "resolved"], orient="row").write_csv(folder / "outcomes.csv")
+    experiment = Experiment(recipe=Recipe(grades=grades), hold_out=("new",), baselines=())
+    return evaluate(Dataset.load(folder), experiment)
+
+
+def warns(evaluation):
+    return any("unlike" in text for text in estimate_score(run_records(evaluation.decisions.filter(order=0))).warnings)
+
+
+@pytest.fixture(scope="module")
+def ordinary(tmp_path_factory):
+    return evaluation_of(lambda easiness: expit(easiness + 0.3), tmp_path_factory.mktemp("ordinary"))
+
+
+def test_an_ordinary_agent_meets_the_target_without_a_warning(ordinary):
+    assert ordinary.figures["accuracy"] > 0.93 and ordinary.figures["steps_saved"] > 0.4
+    assert not warns(ordinary)
+
+
+@pytest.mark.parametrize("grades", ["late", "pilot"])
+@pytest.mark.parametrize(
+    "chances",
+    [
+        lambda easiness: 0.0,
+        lambda easiness: expit(easiness + 6),
+        lambda easiness: 0.5,
+        lambda easiness: expit(-easiness),
+    ],
+    ids=["fails everything", "better than any", "unrelated to difficulty", "reversed"],
+)
+def test_a_strange_agent_is_flagged_and_scored_honestly(chances, grades, tmp_path):
+    evaluation = evaluation_of(chances, tmp_path, grades)
+    assert warns(evaluation)
+    assert evaluation.figures["distortion"] < 2
+    assert evaluation.figures["interval_coverage"] >= 0.8
+
+
+def test_an_unpredictable_agent_is_halted_far_less(ordinary, tmp_path):
+    assert evaluation_of(lambda easiness: 0.5, tmp_path).figures["coverage"] < ordinary.figures["coverage"] / 4
+
+
+def test_with_grades_only_at_the_end_the_interval_widens_instead(ordinary, tmp_path):
+    evaluation = evaluation_of(lambda easiness: 0.5, tmp_path, "end")
+    assert evaluation.figures["interval_half_width"] > 2 * ordinary.figures["interval_half_width"]
+    assert evaluation.figures["interval_coverage"] >= 0.8
