@@ -33,7 +33,7 @@ from earlycall.trajectories.types import Prefix, Run, Step
 TRAINING_RUNS = 400
 LIVE_STEPS = 1_000
 CORPUS_STEPS = BATCH_STEPS * (IN_PROCESS_BATCHES + 1)  # Enough for earlycall to use its workers.
-LONGEST_RUN = 80
+LONGEST_RUN = 100
 """Longer runs are cut, which favours the baseline: its cost grows with the square of a run's length."""
 EARLY, LATE, PROBES = 10, 300, 80
 CORES = 2
@@ -121,22 +121,24 @@ def score_runs(baseline: AsWritten, runs: list[Prefix]) -> None:
         baseline.scores(prefixes_of(run))
 
 
-def time_corpus(predictor: Predictor, baseline: AsWritten, runs: list[Prefix]) -> dict[str, object]:
+def time_corpus(
+    predictor: Predictor, baseline: AsWritten, runs: list[Prefix], warm_up: list[Prefix]
+) -> dict[str, object]:
     layer, channel = predictor.layer, predictor.channel("unknown")
     assert layer is not None
 
-    def ours() -> None:
-        corpus = Corpus.build(runs, predictor.references, workers=CORES)
-        channel.logits(Inputs(layer.matrix(corpus, range(len(runs)))[:, channel.columns], []))
+    def ours(share: list[Prefix]) -> None:
+        corpus = Corpus.build(share, predictor.references, workers=CORES)
+        channel.logits(Inputs(layer.matrix(corpus, range(len(share)))[:, channel.columns], []))
 
     def theirs(share: list[Prefix]) -> None:
         by_length = sorted(share, key=lambda run: len(run.steps))  # Dealt out in turn, so both cores stay busy.
         jobs = (joblib.delayed(score_runs)(baseline, by_length[core::CORES]) for core in range(CORES))
         joblib.Parallel(CORES, max_nbytes=None)(jobs)
 
-    ours()
-    our_time = seconds(ours)
-    theirs([])
+    ours(warm_up)  # On other runs, so that the timed ones find nothing of theirs in a cache.
+    our_time = seconds(ours, runs)
+    theirs(warm_up[:CORES])
     sending = seconds(theirs, [])  # The baseline's model goes to its workers; that is not its features' cost.
     their_time = seconds(theirs, runs) - sending
     return {
@@ -179,7 +181,7 @@ def main(data: Path, seed: int = 0) -> None:
     runs = [run for _, run in first_runs(held_out, CORPUS_STEPS)]
     results["late_over_early"] = time_late_and_early(predictor, runs, rng)
     print("Timing a corpus", flush=True)
-    results |= time_corpus(predictor, baseline, runs)
+    results |= time_corpus(predictor, baseline, runs, [run for _, run in first_runs(sample[::2], CORPUS_STEPS)])
     print(json.dumps(results | {"trees": [head.num_trees() for head in heads]}))
 
 

@@ -13,8 +13,8 @@ from earlycall.features.tokens import PROMPT_CHARACTERS, clip, tokenise
 from earlycall.features.tracker import BEHAVIOUR_COLUMNS, Tracker
 from earlycall.trajectories.types import Prefix, Reference
 
-BATCH_STEPS = 500
-IN_PROCESS_BATCHES = 12
+BATCH_STEPS = 250
+IN_PROCESS_BATCHES = 24
 """Starting workers costs about as much as this many batches."""
 
 _LOOP_COLUMN = [column.name for column in BEHAVIOUR_COLUMNS].index("last_loop")
