@@ -17,12 +17,15 @@ from earlycall.features.tokens import PROMPT_CHARACTERS, TOKEN_PATTERN, clip, to
 from earlycall.features.tracker import Tracker
 from earlycall.trajectories.types import Prefix, Reference
 
+Heads = tuple[np.ndarray, list[lightgbm.Booster]]
+"""The columns that a task's heads read, and those heads."""
+
 
 class AsWritten:
     def __init__(
         self,
         layer: FeatureLayer,
-        heads: Sequence[lightgbm.Booster],
+        heads: Mapping[str, Heads],
         references: Mapping[str, Reference],
         training: Iterable[Prefix],
     ) -> None:
@@ -41,8 +44,10 @@ class AsWritten:
         return np.hstack([rows, *(svd.transform(tfidf.transform(block)) for (tfidf, svd), block in blocks)])
 
     def scores(self, prefixes: Sequence[Prefix]) -> list[np.ndarray]:
-        vectors = self.vectors(prefixes)
-        return [head.predict(vectors, num_threads=1) for head in self._heads]
+        """For prefixes of one run."""
+        columns, heads = self._heads[prefixes[0].task_id]
+        vectors = self.vectors(prefixes)[:, columns]
+        return [head.predict(vectors, num_threads=1) for head in heads]
 
 
 def _texts(prompt: str, readings: list[Reading]) -> tuple[str, ...]:

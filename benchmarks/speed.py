@@ -18,7 +18,7 @@ from time import perf_counter
 import joblib
 import numpy as np
 import typer
-from as_written import AsWritten
+from as_written import AsWritten, Heads
 
 from earlycall.backbones.protocol import Inputs
 from earlycall.features import Corpus
@@ -124,12 +124,14 @@ def score_runs(baseline: AsWritten, runs: list[Prefix]) -> None:
 def time_corpus(
     predictor: Predictor, baseline: AsWritten, runs: list[Prefix], warm_up: list[Prefix]
 ) -> dict[str, object]:
-    layer, channel = predictor.layer, predictor.channel("unknown")
+    layer = predictor.layer
     assert layer is not None
 
     def ours(share: list[Prefix]) -> None:
         corpus = Corpus.build(share, predictor.references, workers=CORES)
-        channel.logits(Inputs(layer.matrix(corpus, range(len(share)))[:, channel.columns], []))
+        for index, run in enumerate(share):
+            channel = predictor.channel_for(run.task_id)
+            channel.logits(Inputs(layer.matrix(corpus, [index])[:, channel.columns], []))
 
     def theirs(share: list[Prefix]) -> None:
         by_length = sorted(share, key=lambda run: len(run.steps))  # Dealt out in turn, so both cores stay busy.
@@ -147,6 +149,13 @@ def time_corpus(
         "baseline_corpus_s": round(their_time, 1),
         "corpus_prefixes": sum(len(run.steps) + 1 for run in runs),
     }
+
+
+def heads_for(predictor: Predictor, task_id: str) -> Heads:
+    channel = predictor.channel_for(task_id)
+    if not channel.backbones:
+        raise typer.BadParameter(f"the predictor would not read the runs of {task_id}, so there is nothing to time")
+    return channel.columns, [head for backbone in channel.backbones for head in backbone.boosters]
 
 
 def check_same_vectors(predictor: Predictor, baseline: AsWritten, runs: list[Prefix]) -> None:
@@ -169,7 +178,7 @@ def main(data: Path, seed: int = 0) -> None:
     training, held_out = [run for _, run in sample[::2]], sample[1::2]
     with_references = max(folders, key=lambda folder: len(folder.references()))
     predictor = fit_predictor(Dataset.of(with_references, training), Recipe(name="paper"))
-    heads = [head for backbone in predictor.channel("unknown").backbones for head in backbone.boosters]
+    heads = {run.task_id: heads_for(predictor, run.task_id) for _, run in sample}
     baseline = AsWritten(predictor.layer, heads, predictor.references, (run.prefix() for run in training))
 
     warm_up = [run.prefix() for run in training[:20]]
@@ -182,7 +191,9 @@ def main(data: Path, seed: int = 0) -> None:
     results["late_over_early"] = time_late_and_early(predictor, runs, rng)
     print("Timing a corpus", flush=True)
     results |= time_corpus(predictor, baseline, runs, [run for _, run in first_runs(sample[::2], CORPUS_STEPS)])
-    print(json.dumps(results | {"trees": [head.num_trees() for head in heads]}))
+    print(
+        json.dumps(results | {"trees": sorted({sum(head.num_trees() for head in pair) for _, pair in heads.values()})})
+    )
 
 
 if __name__ == "__main__":
