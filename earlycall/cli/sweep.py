@@ -39,7 +39,7 @@ def sweep(
     grade_delay: Annotated[int | None, Option(help="With --grades late: how many runs late.")] = None,
     pilot: Annotated[int | None, Option(help="With --grades pilot: the batch's size.")] = None,
     family: Annotated[list[str] | None, Option(help="Repeatable: behaviour, text, reference.")] = None,
-    folds: Annotated[int | None, Option(help="Inner folds: 4, or 1 with the judge.")] = None,
+    folds: Annotated[int | None, Option(help="Inner folds. With the judge, 1.")] = None,
     stride: Annotated[int | None, Option(help="Score only every n-th step.")] = None,
     max_prefixes: Annotated[int | None, Option(help="Train on a sample of this many prefixes.")] = None,
     orders: Orders = 10,

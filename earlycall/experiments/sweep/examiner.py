@@ -1,5 +1,6 @@
 """Fits recipes on the training side of one split, and measures them on its other side."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from earlycall.errors import InputError
@@ -53,11 +54,9 @@ class Examiner:
         return self._trainer(recipe).fit(recipe, self._scopes(recipe))
 
     def _scopes(self, recipe: Recipe) -> list[Scope]:
-        """The kinds of task that the held-out side has, the commoner first. This reads no label."""
-        history = self._trainer(recipe).history
-        known = self.split.test.results["task_id"].is_in(list(history.tasks) if history else [])
-        counts: dict[Scope, int] = {"known": int(known.sum()), "unknown": int((~known).sum())}
-        return sorted((scope for scope in counts if counts[scope]), key=lambda scope: -counts[scope])
+        """The kinds of task that the held-out side has, the commonest first. This reads no label."""
+        counts = Counter(map(self._trainer(recipe).scope, self.split.test.results["task_id"]))
+        return [scope for scope, _ in counts.most_common()]
 
     def _trainer(self, recipe: Recipe) -> Trainer:
         shared = recipe.replace(backbone="lightgbm", parameters={})

@@ -97,9 +97,9 @@ class Search:
     def _run_one(self, report: Callable[[Trial], None]) -> None:
         try:
             self.study.optimize(lambda trial: self._objective(trial, report), n_trials=1)
-        except ValueError as error:
+        except (ValueError, AssertionError) as error:
             # A process that was only paused finds that another has declared its trial dead, and carries on.
-            if "Cannot tell a FAIL trial" not in str(error):
+            if "Cannot tell a FAIL trial" not in f"{error} {error.__context__}":
                 raise
 
     def _objective(self, trial: optuna.Trial, report: Callable[[Trial], None]) -> float:
