@@ -1,5 +1,6 @@
 """Matches a harness's grades to the runs in a ledger."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -64,7 +65,8 @@ def match_grades(entries: Sequence[Entry], files: GradeFiles, agent: str | None 
             run = _run_of(task_id, label.rollout or files.rollout, by_task[task_id])
             if run is None:
                 if label.resolved is not None or label.rollout is not None:
-                    trouble["Graded by the harness but not in the ledger, so left out"].append(task_id)
+                    named = f"{task_id} (rollout {label.rollout})" if by_task[task_id] and label.rollout else task_id
+                    trouble["Graded by the harness but not in the ledger, so left out"].append(named)
             elif run.status is Status.HALTED:
                 if label.resolved is not None or label.halted:
                     grading.halted.add(run.key)
@@ -131,4 +133,7 @@ def _run_of(task_id: str, rollout: str | None, runs: list[Entry]) -> Entry | Non
             f"the ledger has {len(runs)} rollouts of {task_id}, and its grade names none: "
             "add a rollout column, or use `earlycall grade --rollout`"
         )
-    return next((run for run in runs if rollout in (run.rollout, None)), None)
+    by_rollout = {run.rollout: run for run in runs}
+    if rollout is None:
+        return next(iter(runs), None)
+    return by_rollout.get(rollout) or by_rollout.get(re.sub(r"\.0+$", "", rollout))  # A spreadsheet's 1.0 is 1.

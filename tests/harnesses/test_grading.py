@@ -34,6 +34,7 @@ def grade(monitor, content, *, age=0, **settings):
         {"resolved_ids": ["a"], "unresolved_ids": ["b", "killed"], "empty_patch_ids": ["halted"]},
         {"resolved": ["a"]},
         "task_id,resolved\na,1\nb,0\nhalted,0\nkilled,0\n",
+        "task_id,rollout,resolved\na,0.0,1\nb,0,0\nkilled,0.00,0\n",
         "Run of 3 May\n\nTask ID;Resolved\r\na;TRUE\r\n\r\nb;FALSE\r\nhalted;FALSE\r\nkilled;FALSE\r\n",
         "agent,task_id,resolved\nours,a,1\nours,b,0\nours,killed,0\ntheirs,a,0\ntheirs,b,1\n",
     ],
