@@ -6,8 +6,9 @@ from typing import NamedTuple, Protocol
 from earlycall.experience.chat import Chat
 from earlycall.experience.confidence import ask_for_score, parse_score
 from earlycall.experience.spend import Spend
-from earlycall.experience.transcript import action_text, clip, is_milestone, transcribe
+from earlycall.experience.transcript import action_text, clip, is_milestone, transcribe, written_by
 from earlycall.features.actions import is_edit, is_test
+from earlycall.features.files import Files
 from earlycall.trajectories.types import Run, Step
 
 
@@ -32,9 +33,9 @@ class ExtractiveDistiller:
 
     def distil(self, issue: str, run: Run) -> tuple[Lesson | None, Spend]:
         numbered = list(enumerate(run.steps, 1))
-        edits = [number for number, step in numbered if is_edit(step)]
+        edits = _source_edits(run) or [number for number, step in numbered if is_edit(step)]
         tests = [number for number, step in numbered if is_test(step)]
-        shown = sorted({*edits[:1], *edits[-3:], *tests[-2:], len(numbered)})
+        shown = sorted({*edits[-3:], *tests[-1:], len(numbered)})
         summary = "\n".join(_describe(number, run.steps[number - 1]) for number in shown)
         if not edits:
             confidence, reason = 70, "Graded as resolved, though the run shows no edit."
@@ -43,6 +44,16 @@ class ExtractiveDistiller:
         else:
             confidence, reason = 85, "Graded as resolved, with no test run after the last edit."
         return Lesson(clip(_without_comments(issue)[:1200], 1200), summary, confidence, reason), Spend()
+
+
+def _source_edits(run: Run) -> list[int]:
+    """The steps that change existing source files. Most other edits are throwaway scripts."""
+    files = Files()
+    return [
+        number
+        for number, step in enumerate(run.steps, 1)
+        if "source" in [files.roles[files.add(edit)] for edit in written_by(step)]
+    ]
 
 
 def _without_comments(issue: str) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from earlycall.features.actions import read_actions
+from earlycall.experience.transcript import written_by
 from earlycall.features.files import Files
 from earlycall.features.gold import code_lines, difference, words
 from earlycall.features.patches import patch_edits
@@ -26,7 +26,7 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, steps: Sequence[Step], patch: str | None = None) -> "Signature":
         """From the patch where it is a diff, and else from the edits in the steps."""
-        edits = patch_edits(patch or "") or [e for step in steps for action in read_actions(step) for e in action.edits]
+        edits = patch_edits(patch or "") or [edit for step in steps for edit in written_by(step)]
         seen = " ".join(" ".join(step.feedback)[-_LAST_CHARACTERS:] for step in steps[-_LAST_STEPS:])
         return cls(_changed_words(edits), frozenset(_WORD.findall(seen.lower())))
 

@@ -29,7 +29,7 @@ class Receipt(BaseModel):
     def append_to(self, folder: Path | str) -> None:
         file = Path(folder) / RECEIPTS
         file.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{file}.lock"), file.open("a", encoding="utf-8") as stream:
+        with FileLock(file.with_name(".receipts.lock")), file.open("a", encoding="utf-8") as stream:
             stream.write(self.model_dump_json() + "\n")
 
 

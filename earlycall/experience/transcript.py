@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import orjson
 
-from earlycall.features.actions import is_edit, is_test
+from earlycall.features.actions import is_edit, is_test, read_actions
+from earlycall.features.types import WRITING_MODES, Edit
 from earlycall.trajectories.types import Step, ToolCall
 
 
@@ -33,6 +34,10 @@ def action_text(step: Step) -> str:
 
 def is_milestone(step: Step) -> bool:
     return is_edit(step) or is_test(step)
+
+
+def written_by(step: Step) -> list[Edit]:
+    return [edit for action in read_actions(step) for edit in action.edits if edit.mode in WRITING_MODES]
 
 
 def transcribe(steps: Sequence[Step], limit: int) -> str:

@@ -13,7 +13,7 @@ from earlycall.experience.issues import find_issues
 from earlycall.experience.receipts import read_receipts
 from earlycall.trajectories.folder import BenchmarkFolder
 from earlycall.trajectories.types import Reference, Run
-from tests.experience.builders import EDIT, READ, TEST, record
+from tests.experience.builders import EDIT, READ, TEST, record, shell
 
 STORED = Path(__file__).parents[1] / "stored" / "experience-v1"
 
@@ -74,7 +74,8 @@ def test_the_extractive_distiller_quotes_the_run_and_rates_its_evidence():
     def distil(*steps):
         return ExtractiveDistiller().distil("<!-- template -->add is wrong", Run("t", "a", "0", True, "", steps))[0]
 
-    tested = distil(READ, EDIT, TEST)
+    tested = distil(READ, EDIT, TEST, shell("echo 'print(1)' > reproduce.py"), shell("git diff"))
+    assert "reproduce" not in tested.summary
     assert tested.abstract == "add is wrong"
     assert "a + b" in tested.summary and "1 passed" in tested.summary and "cat calc" not in tested.summary
     assert tested.confidence > distil(TEST, EDIT).confidence > distil(READ).confidence

@@ -37,7 +37,7 @@ def chat():
                 time.sleep(1)
             yield Chat(Endpoint(model=MODEL, base_url=f"http://127.0.0.1:{port}/v1", max_tokens=32, timeout=300))
         finally:
-            server.kill()
+            server.terminate()
 
 
 def test_a_real_model_distils_a_base_and_its_score_submits_a_patch(chat, repository, tmp_path):

@@ -26,6 +26,7 @@ from earlycall.experiments.eet.milestones import MilestoneReplay
 from earlycall.experiments.eet.scoring import score_with_predictor
 from earlycall.experiments.eet.study import predictor_folds
 from earlycall.experiments.eet.traces import Scored, Scores, Trace
+from earlycall.experiments.eet.tune_job import Tuned
 from earlycall.experiments.eet.tuning import Goal, fit_ranking, tune
 from earlycall.stopping.decision import Action
 from earlycall.stopping.predictor import Predictor
@@ -134,6 +135,16 @@ def test_tuning_meets_its_goal_or_switches_the_stop_off(scored):
     assert figures["resolve_rate_change_worst"] >= -0.05 and figures["calls_change"] < 0
     always_too_early = [made_up(True, (EDIT, EDIT), [100, 100], f"t{n}") for n in range(5)]
     assert tune(always_too_early, Goal(trials=9)) == Thresholds().without_stops()
+
+
+def test_a_goal_that_held_out_tasks_miss_is_pointed_out():
+    def notes(change):
+        return " ".join(
+            Tuned(Thresholds(), {"eet": {"milestone/resolve_rate_change_worst": change}}, False, Goal()).notes()
+        )
+
+    assert "lost 3.0 points" in notes(-0.03)
+    assert "lost" not in notes(-0.005)
 
 
 def test_the_ranking_learns_what_separates_the_candidates_of_one_task():

@@ -38,6 +38,7 @@ class Tuned:
     arms: dict[str, Figures]
     """Held-out figures for EET and its ablations."""
     estimated_tokens: bool
+    goal: Goal
 
     def notes(self) -> list[str]:
         notes, chosen = [], self.thresholds
@@ -49,6 +50,12 @@ class Tuned:
             notes.append(f"No agent has {MIN_ROLLOUTS} rollouts of a task, so the selection stop is untuned and off.")
         elif (chosen.tau_upper, chosen.tau_lower) == (100, 0):
             notes.append("No thresholds meet the goal, so the selection stop is off.")
+        losses = {"the milestone stop's worst case": "milestone/resolve_rate_change_worst"}
+        if self.goal.save is None:
+            losses["the selection stop"] = "selection/resolve_rate_change"
+        for name, key in losses.items():
+            if (loss := -100 * (self.arms["eet"].get(key) or 0)) > self.goal.max_loss:
+                notes.append(f"On held-out tasks {name} lost {loss:.1f} points, over the goal: lower --max-loss.")
         return notes
 
 
@@ -81,6 +88,7 @@ class TuneJob:
             tune(runs, self.goal),
             {name: replay_folds(folds, each, self.goal).figures() for name, each in chosen.items()},
             any(run.trace.estimated_tokens for run in runs),
+            self.goal,
         )
         tuned.thresholds.save(self.out / THRESHOLDS)
         metrics = {"arms": tuned.arms, "estimated_tokens": tuned.estimated_tokens}

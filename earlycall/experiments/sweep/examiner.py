@@ -6,7 +6,7 @@ from collections.abc import Callable
 from earlycall.errors import InputError
 from earlycall.experiments.evaluation import Evaluation, assess
 from earlycall.experiments.protocols import Split
-from earlycall.stopping.channel import Scope
+from earlycall.stopping.channel import Channel, Scope
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.thresholds import Rehearsal
@@ -29,7 +29,7 @@ class Examiner:
     def rehearse_and_keep(self, recipe: Recipe) -> Rehearsal:
         """The same, for a slow backbone that is sure to be measured later: it is then not trained again."""
         predictor = self._fitted[recipe.model_dump_json()] = self._fit(recipe)
-        return predictor.channel(self._scopes(recipe)[0]).rehearsal
+        return predictor.channels.get(self._scopes(recipe)[0], Channel()).rehearsal
 
     def measure(self, recipe: Recipe) -> Evaluation:
         key = recipe.model_dump_json()

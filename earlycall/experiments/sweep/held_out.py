@@ -34,7 +34,7 @@ class HeldOut(BaseModel):
         protocol = protocol or ("new-task" if len(everyone) == 1 else "new-agent")
         chosen = agent_names(dataset, agents)
         if protocol == "new-agent" and not chosen:
-            chosen = _third(set(dataset.runs["agent"]) or everyone, seed)
+            chosen = tuple(_third(set(dataset.runs["agent"]) or everyone, seed))
         return cls(protocol=protocol, agents=tuple(sorted(chosen)), seed=seed)
 
     def split(self, dataset: Dataset) -> Split:

@@ -110,7 +110,7 @@ def _log_trial(parent: str, search: Search, trial: Trial) -> None:
 def _create_child(parent: str, name: str, tags: Mapping[str, str], began: float | None = None) -> str:
     client = mlflow.MlflowClient()
     above = client.get_run(parent)
-    inherited = {key: above.data.tags[key] for key in ("benchmark", "data_fingerprint") if key in above.data.tags}
+    inherited = {key: value for key, value in above.data.tags.items() if key in ("benchmark", "data_fingerprint")}
     tags = {**inherited, **tags, MLFLOW_PARENT_RUN_ID: parent}
     return client.create_run(above.info.experiment_id, _milliseconds(began), tags, name).info.run_id
 
