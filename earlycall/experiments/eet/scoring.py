@@ -25,7 +25,7 @@ def score_with_predictor(
 ) -> list[Scored]:
     """What PredictorConfidence gives, by the batch feature path. `rows` index both `corpus` and `traces`."""
     looks = [traces[row].looks for row in rows]
-    channel, outlook = predictor.channel(""), predictor.outlook("")  # With no history, all tasks are alike.
+    channel, outlook = predictor.channel_for(""), predictor.outlook("")  # With no history, all tasks are alike.
     logits = np.zeros((sum(map(len, looks)), 2))
     if predictor.layer is not None and channel.backbones:
         table = PrefixTable.build(predictor.layer, corpus, np.array(rows), looks)
