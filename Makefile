@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint harbor
 
 demo: $(VENV)/.base
 	$(BIN)/earlycall demo
@@ -18,6 +18,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Harbor needs Python 3.12, so its tests use an environment of their own, and skip without it.
+harbor:
+	python3.12 -m venv .venv-harbor
+	.venv-harbor/bin/pip install --quiet 'harbor>=0.26,<0.27' filelock httpx orjson pydantic zstandard
+	.venv-harbor/bin/pip install --quiet --no-deps --editable .
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "earlycall needs Python 3.11 or later: run make with PYTHON=python3.11")'

@@ -10,14 +10,12 @@ import zstandard
 
 from earlycall.features import view
 from earlycall.features.tokens import PROMPT_CHARACTERS, clip, tokenise
-from earlycall.features.tracker import BEHAVIOUR_COLUMNS, Tracker
+from earlycall.features.tracker import Tracker
 from earlycall.trajectories.types import Prefix, Reference
 
 BATCH_STEPS = 250
 IN_PROCESS_BATCHES = 24
 """Starting workers costs about as much as this many batches."""
-
-_LOOP_COLUMN = [column.name for column in BEHAVIOUR_COLUMNS].index("last_loop")
 
 Batch = list[tuple[Prefix, Reference | None]]
 
@@ -75,10 +73,6 @@ class Corpus:
             if progress:
                 progress(len(records))
         return cls(records)
-
-    def repeat_counts(self, run: int) -> np.ndarray:
-        """What `stalls.repeat_counts` gives for the run's steps, without reading them again."""
-        return self.records[run].rows[1:, _LOOP_COLUMN].astype(np.int64) + 1
 
     def view(self, run: int, step: int) -> str:
         """The judge's text for the first `step` steps of a run."""

@@ -4,7 +4,8 @@ import shlex
 import pytest
 
 from earlycall.features.actions import classify_step, is_edit, is_test
-from earlycall.features.stalls import repeat_counts
+from earlycall.features.reading import read_step
+from earlycall.features.stalls import Loops
 from earlycall.trajectories.types import Step, ToolCall
 from tests.features.steps import call, edit, shell
 
@@ -98,6 +99,11 @@ def test_arguments_need_not_be_json():
     assert is_edit(Step(calls=(ToolCall("apply_patch", patch),)))
     assert is_test(Step(calls=(ToolCall("bash", "pytest -q"),)))
     assert classify_step(Step(calls=(ToolCall("", json.dumps([1, None])),))) == {"tool"}
+
+
+def repeat_counts(steps):
+    loops = Loops()
+    return [loops.add(read_step(step)) for step in steps]
 
 
 def test_a_loop_needs_the_same_action_and_the_same_feedback():

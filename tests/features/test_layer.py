@@ -9,7 +9,6 @@ import pytest
 from earlycall.errors import InputError, StoredFormatError
 from earlycall.features import Corpus, FeatureLayer
 from earlycall.features import corpus as corpus_module
-from earlycall.features.stalls import repeat_counts
 from earlycall.trajectories.folder import BenchmarkFolder
 from earlycall.trajectories.types import Prefix, Step
 from tests.features.steps import REFERENCE, shell
@@ -107,12 +106,6 @@ def test_workers_give_the_same_corpus(layer, corpus, prefixes, references, monke
     assert len(done) > corpus_module.IN_PROCESS_BATCHES
     assert done[-1] == len(prefixes)
     np.testing.assert_array_equal(layer.matrix(parallel, range(60)), layer.matrix(corpus, range(60)))
-
-
-def test_the_corpus_knows_repeat_counts(corpus, prefixes):
-    expected = [repeat_counts(prefix.steps) for prefix in prefixes]
-    assert [corpus.repeat_counts(run).tolist() for run in range(len(corpus))] == expected
-    assert max(map(max, expected)) > 1
 
 
 def test_the_view_ends_with_the_last_step(corpus, prefixes):

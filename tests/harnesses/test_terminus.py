@@ -16,7 +16,7 @@ from tests.harnesses.scripted import ScriptedModel, completion, earlycall, json_
 
 HARBOR = Path(__file__).parents[2] / ".venv-harbor" / "bin" / "harbor"
 pytestmark = [
-    pytest.mark.skipif(not HARBOR.exists(), reason="Harbor needs Python 3.12, in .venv-harbor: see docs/live.md"),
+    pytest.mark.skipif(not HARBOR.exists(), reason="Harbor needs Python 3.12, in .venv-harbor: run `make harbor`"),
     pytest.mark.skipif(not shutil.which("tmux"), reason="Terminus-2 needs tmux"),
 ]
 NAMES = ("halted", "skipped", "passes", "fails")
