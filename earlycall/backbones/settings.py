@@ -43,7 +43,8 @@ def stored_header(folder: Path) -> Iterator[dict[str, Any]]:
 @contextmanager
 def reading(file: Path, *library_errors: type[Exception]) -> Iterator[Path]:
     """Names the file when it turns out to be missing or damaged."""
+    faults: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile)
     try:
         yield file
-    except (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile, *library_errors) as error:
+    except faults + library_errors as error:
         raise StoredFormatError(f"{file} is missing or damaged ({error}): restore it, or train again") from error

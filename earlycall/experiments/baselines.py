@@ -25,7 +25,9 @@ def repeated_action(splits: Sequence[Split]) -> Figures:
     column = layer.names.index("longest_loop")
 
     def first_loop(split: Split, row: int | None) -> int | None:
-        looping = [] if row is None else np.flatnonzero(layer.matrix(split.test.corpus, [row])[:, column] >= _REPEATS)
+        if row is None:
+            return None
+        looping = np.flatnonzero(layer.matrix(split.test.corpus, [row])[:, column] >= _REPEATS)
         return int(looping[0]) if len(looping) else None
 
     stops = [

@@ -123,7 +123,7 @@ def replay_live(
     return stops
 
 
-def _record(run: dict, evidence_keys: list[str]) -> RunRecord:
+def _record(run: dict, evidence_keys: Sequence[str]) -> RunRecord:
     halted = run["stop_step"] is not None
     return RunRecord(
         task_id=run["task_id"],

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from earlycall.errors import InputError
 from earlycall.serving.wire import Allowance, Item
@@ -32,7 +32,8 @@ class Digests:
     def of(cls, item: Item, bounds: Sequence[int], allowance: Allowance) -> Self:
         opening = (item.task_id, item.grades, item.messages[: bounds[0]])
         digest, keys, size = hashlib.sha256(), [], 0
-        for part in (opening, *(item.messages[start:end] for start, end in pairwise(bounds))):
+        parts: list[Any] = [opening, *(item.messages[start:end] for start, end in pairwise(bounds))]
+        for part in parts:
             try:
                 # Only hashed, never loaded. Unlike orjson, it takes all that MLflow's JSON parser can produce.
                 content = marshal.dumps(part, CONTENT_ONLY)
