@@ -84,7 +84,9 @@ def by_threshold(curve: list[Any]) -> dict[str, Metrics]:
 def measure(bench: Bench) -> dict[str, Any]:
     rows, comparisons = {}, {}
     for label, (name, part, protocol, target) in ROWS.items():
-        rows[label] = metrics = bench.run(name, part, protocol, CHEAP_BASELINES, accuracy=target.accuracy)
+        metrics = bench.run(name, part, protocol, CHEAP_BASELINES, accuracy=target.accuracy)
+        accuracies = [agent["accuracy"] for agent in metrics["agents"].values() if agent["accuracy"] is not None]
+        rows[label] = {**metrics, "lowest_agent_accuracy": min(accuracies, default=None)}
         paper = {} if part == "outcomes" else {"paper recipe": bench.paper(name, protocol)}
         comparisons[label] = {"default recipe": metrics, **paper, **metrics["baselines"]}
     arrivals = {"8 runs late": next(iter(rows.values()))} | {
@@ -131,6 +133,7 @@ def main() -> None:
     targets = targets_table({label: (ROWS[label][3], metrics) for label, metrics in found["rows"].items()})
     page = template.render(**found, targets=targets, sources=sources_table(found["rows"]), table=figures_table)
     (DOCS / "results.md").write_text(page)
+    (DOCS / "images").mkdir(exist_ok=True)
     draw(found["comparisons"], DOCS / "images" / "savings.png")
     print(targets)
 
