@@ -42,7 +42,8 @@ def test_mlflow_run_from_a_git_url_uses_the_callers_store(simulated, processes, 
     data = os.path.relpath(simulated, processes.folder)
     options = [f"data={data}", "trials=1", "accuracy=0.85", "backbones=logistic", "folds=2", "hold-out=simulated-1"]
     parameters = [word for option in options for word in ("-P", option)]
-    output = processes.start("mlflow", "run", repository.as_uri(), "--env-manager", "local", *parameters).finish()
+    url = repository.with_suffix("").as_uri()  # Git adds the suffix. MLflow would run a path that exists in place.
+    output = processes.start("mlflow", "run", url, "--env-manager", "local", *parameters).finish()
 
     assert "Fetching project" in output
     assert (processes.folder / "earlycall-studies.db").exists()
