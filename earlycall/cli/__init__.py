@@ -1,6 +1,7 @@
 """The command line. Each module defines an `app`, and imports what its commands need only when they run."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -23,6 +24,8 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names come from logs, and the terminal may be unable to show them.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()(prog_name="earlycall")
     except EarlycallError as error:

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import typer
@@ -29,6 +32,12 @@ def test_import_says_what_it_took_and_summary_counts_it(tmp_path):
     assert {key: counts[key] for key in expected} == expected
     (row,) = [line for line in earlycall("summary", tmp_path / "bench").splitlines() if "%" in line]
     assert row.split() == [r"[red]mine\x1b[2J", "2", "1", "100.0%", "4", "200", "120", "10", "1.00"]
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    add_runs(tmp_path, [{"agent": "zoë", "task_id": "t", "resolved": True, "messages": chat()}])
+    command = [sys.executable, "-m", "earlycall", "summary", tmp_path]
+    assert rb"zo\xeb" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_finding_nothing_is_an_error_and_makes_no_folder(tmp_path):
