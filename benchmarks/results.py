@@ -97,14 +97,14 @@ def measure(bench: Bench) -> dict[str, Any]:
     for name, accuracy in ((TERMINAL, 0.92), (TOOLS, 0.94)):
         new_tasks[f"{name}, default recipe at {accuracy}"] = bench.run(name, "whole", "new-task", accuracy=accuracy)
         new_tasks[f"{name}, paper recipe"] = bench.paper(name, "new-task")
-    ours = {SWE: bench.paper(SWE, part="authors"), TOOLS: bench.paper(TOOLS)}
     return {
         "rows": rows,
         "comparisons": comparisons,
         "arrivals": arrivals,
         "new_tasks": new_tasks,
         "paper": {name: by_threshold(bench.paper(name)["curve"]) for name in (SWE, TERMINAL, TOOLS)},
-        "ours_on_authors_runs": by_threshold(ours[SWE]["curve"]),
+        "ours_on_authors_runs": by_threshold(bench.paper(SWE, part="authors")["curve"]),
+        "another_seed": by_threshold(bench.run(SWE, "authors", "new-agent", recipe_name="paper", seed=1)["curve"]),
         "authors": {name: by_threshold(bench.authors_table(name)) for name in (SWE, TOOLS)},
     }
 
