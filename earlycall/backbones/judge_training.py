@@ -30,7 +30,7 @@ class Lesson:
 def weighted_sample(weights: np.ndarray, size: int, rng: np.random.Generator) -> list[Lesson]:
     """At most `size` rows, with weights of mean 1, whose loss estimates the weighted loss of all rows without bias."""
     rows = np.flatnonzero(weights)
-    kept = weights[rows].astype(np.float64)
+    kept: np.ndarray = weights[rows].astype(np.float64)
     if len(rows) > size:
         # One draw from each equal slice of the total weight spreads the sample over the runs.
         points = (np.arange(size) + rng.random(size)) / size * kept.sum()

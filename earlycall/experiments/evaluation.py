@@ -97,7 +97,8 @@ def evaluate(dataset: Dataset, experiment: Experiment, progress: Progress = lamb
 def assess(fitted: Iterable[tuple[Split, Predictor]], orders: int) -> Evaluation:
     """Replay each split's test data against its predictor. All the predictors must follow one recipe."""
     held: list[HeldOut] = []
-    times, rehearsals = [], {}
+    rehearsals: dict[str, dict[str, Any]] = {}
+    times = []
     for split, predictor in fitted:
         held += score_held_out(predictor, split.test)
         times += time_decisions(predictor, split.test)

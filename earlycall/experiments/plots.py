@@ -44,7 +44,7 @@ def draw_savings(
         if "accuracy" not in point:
             continue
         line = [(row["steps_saved"], row["accuracy"]) for row in curves.get(label, ()) if row["accuracy"] is not None]
-        axes.plot(*np.reshape(line, (-1, 2)).T, color=f"C{number}", linewidth=1.2)
+        axes.plot(*np.array(line, float).reshape(-1, 2).T, color=f"C{number}", linewidth=1.2)
         halts = point["accuracy"] is not None
         dot = np.array([[point["steps_saved"]], [point["accuracy"]]], float)
         axes.plot(*dot, "o", color=f"C{number}", label=label if halts else f"{label} (never halts)")

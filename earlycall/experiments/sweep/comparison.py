@@ -46,9 +46,9 @@ class Comparison:
             table.add_row(*map(Text, row))
         return [table, *map(Text, self._remarks())]
 
-    def markdown(self) -> str:
+    def markdown(self, gap: str = "") -> str:
         header, rows = self._cells()
-        table = markdown_table(header, [[_plain(name), *cells] for name, *cells in rows])
+        table = markdown_table([name + gap for name in header], [[_plain(name), *cells] for name, *cells in rows])
         return "\n\n".join([f"**{_plain(self.title)}**", table, *map(_plain, self._remarks())]) + "\n"
 
     def write(self, folder: Path) -> None:
@@ -61,7 +61,12 @@ class Comparison:
 
     def log(self, run_id: str) -> None:
         client = mlflow.MlflowClient()
-        client.set_tag(run_id, "mlflow.note.content", self.markdown()[:_MAX_DESCRIPTION])
+        # MLflow's page puts no space between a table's columns.
+        client.set_tag(
+            run_id,
+            "mlflow.note.content",
+            self.markdown(gap="\N{EM SPACE}" * 2 + "\N{ZERO WIDTH SPACE}")[:_MAX_DESCRIPTION],
+        )
         with tempfile.TemporaryDirectory() as folder:
             self.write(Path(folder))
             client.log_artifacts(run_id, folder)
