@@ -42,13 +42,19 @@ def multiply(source: BenchmarkFolder, copies: int, folder: Path) -> Path:
     return folder
 
 
+def processor_seconds() -> float:
+    """Of this process and its workers. Other work on the machine moves it much less than it moves wall time."""
+    process = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
+
+
 def train(folder: Path, warm_up: Path, recipe: Recipe, answers: SimpleQueue) -> None:
     fit_predictor(Dataset.load(warm_up, text=recipe.needs_text), recipe)  # Compiling would flatter the ratio.
-    start = perf_counter()
+    start, spent = perf_counter(), processor_seconds()
     dataset = Dataset.load(folder, text=recipe.needs_text)
-    read = perf_counter()
     fit_predictor(dataset, recipe)
-    answers.put({"runs": len(dataset.runs), "read_s": round(read - start, 1), "fit_s": round(perf_counter() - read, 1)})
+    times = {"wall_s": round(perf_counter() - start, 1), "processor_s": round(processor_seconds() - spent, 1)}
+    answers.put({"runs": len(dataset.runs), **times})
 
 
 def measure(folder: Path, warm_up: Path, recipe: Recipe) -> dict[str, float]:
@@ -74,8 +80,10 @@ def main(bench: Path, copies: int = 10, recipe: Literal["default", "paper"] = "d
         for count in (1, copies):
             sizes.append(measure(multiply(source, count, Path(scratch) / str(count)), warm_up, Recipe(name=recipe)))
             print(sizes[-1], flush=True)
-    small, large = (size["read_s"] + size["fit_s"] for size in sizes)
-    print(json.dumps({"data_ratio": copies, "time_ratio": round(large / small, 1), "sizes": sizes}))
+    ratios = {
+        f"{kind}_ratio": round(sizes[1][f"{kind}_s"] / sizes[0][f"{kind}_s"], 1) for kind in ("wall", "processor")
+    }
+    print(json.dumps({"data_ratio": copies, **ratios, "sizes": sizes}))
 
 
 if __name__ == "__main__":
