@@ -32,9 +32,10 @@ from earlycall.trajectories.types import Prefix, Run, Step
 
 TRAINING_RUNS = 400
 LIVE_STEPS = 1_000
-CORPUS_STEPS = BATCH_STEPS * (IN_PROCESS_BATCHES + 1)  # Enough for earlycall to use its workers.
 LONGEST_RUN = 100
 """Longer runs are cut, which favours the baseline: its cost grows with the square of a run's length."""
+CORPUS_STEPS = (BATCH_STEPS + LONGEST_RUN) * IN_PROCESS_BATCHES
+"""Enough for earlycall to use its workers, though each batch may overflow by a run."""
 EARLY, LATE, PROBES = 10, 300, 80
 CORES = 2
 
