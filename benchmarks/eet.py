@@ -16,11 +16,11 @@ from rich.console import Console
 
 from earlycall.errors import EarlycallError, InputError
 from earlycall.experience import Ranking, Thresholds
-from earlycall.experiments.eet.candidates import MIN_ROLLOUTS, SelectionResults
-from earlycall.experiments.eet.study import MIN_TASKS, Replayed, pool, predictor_folds, replay_folds
-from earlycall.experiments.eet.tables import MILESTONE, SELECTION, figure_table
-from earlycall.experiments.eet.traces import Trace, labelled
-from earlycall.experiments.eet.tuning import Goal, tune
+from earlycall.experience.tuning.candidates import MIN_ROLLOUTS, SelectionResults
+from earlycall.experience.tuning.search import Goal, tune
+from earlycall.experience.tuning.study import MIN_TASKS, Replayed, pool, predictor_folds, replay_folds
+from earlycall.experience.tuning.tables import MILESTONE, SELECTION, figure_table
+from earlycall.experience.tuning.traces import Trace, labelled
 from earlycall.experiments.progress import Narrator
 from earlycall.stopping.dataset import Dataset
 from earlycall.trajectories.folder import BenchmarkFolder

@@ -20,11 +20,11 @@ from typing import Any
 from live_replay import Replay
 from served import Server
 
-from earlycall.experiments.replay import replay_live
-from earlycall.harnesses.grading import GradeFiles
-from earlycall.harnesses.ledger import Ledger
-from earlycall.harnesses.report import build_report
+from earlycall.experiments.replay.runs import replay_live
+from earlycall.ledger.grading import GradeFiles
+from earlycall.ledger.store import Ledger
 from earlycall.registry.packaging import save_pyfunc
+from earlycall.reports.report import build_report
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.decision import Grade, is_audited
 from earlycall.stopping.predictor import Predictor

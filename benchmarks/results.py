@@ -17,12 +17,12 @@ import jinja2
 import polars as pl
 from matplotlib.figure import Figure
 
-from earlycall.experiments.evaluation import Experiment, evaluate
-from earlycall.experiments.given_scores import measure_scores
-from earlycall.experiments.outputs import write_evaluation
-from earlycall.experiments.plots import draw_savings
 from earlycall.experiments.progress import Narrator
-from earlycall.experiments.results import Metrics, Target, figures_table, sources_table, targets_table
+from earlycall.experiments.replay.evaluation import Experiment, evaluate
+from earlycall.experiments.replay.given_scores import measure_scores
+from earlycall.experiments.tracking.files import write_evaluation
+from earlycall.experiments.tracking.plots import draw_savings
+from earlycall.experiments.tracking.results import MetricsFile, Target, figures_table, sources_table, targets_table
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.settings import Recipe
 from earlycall.trajectories.folder import BenchmarkFolder
@@ -58,7 +58,7 @@ class Bench:
             return replace(whole, runs=whole.runs.join(scored, on=RUN_KEY, how="semi", maintain_order="left"))
         return whole.without_outcomes() if part == "runs" else whole
 
-    def run(self, name: str, part: str, protocol: str, baselines: tuple[str, ...] = (), **recipe: Any) -> Metrics:
+    def run(self, name: str, part: str, protocol: str, baselines: tuple[str, ...] = (), **recipe: Any) -> MetricsFile:
         folder = self.keep / "_".join([name, part, protocol, *map(str, recipe.values())])
         if not (folder / "metrics.json").is_file():
             self.narrate(folder.name)
@@ -68,7 +68,7 @@ class Bench:
             write_evaluation(evaluate(self.dataset(name, part), experiment), experiment.model_dump(), folder)
         return json.loads((folder / "metrics.json").read_text())
 
-    def paper(self, name: str, protocol: str = "new-agent", part: str = "whole") -> Metrics:
+    def paper(self, name: str, protocol: str = "new-agent", part: str = "whole") -> MetricsFile:
         return self.run(name, part, protocol, recipe_name="paper")
 
     def authors_table(self, name: str) -> list[Any]:
@@ -77,7 +77,7 @@ class Bench:
         return measure_scores(self.authors_scores(name), runs)
 
 
-def by_threshold(curve: list[Any]) -> dict[str, Metrics]:
+def by_threshold(curve: list[Any]) -> dict[str, MetricsFile]:
     return {f"{row['threshold']:.2f}": row for row in curve}
 
 
@@ -109,7 +109,7 @@ def measure(bench: Bench) -> dict[str, Any]:
     }
 
 
-def draw(comparisons: dict[str, dict[str, Metrics]], file: Path) -> None:
+def draw(comparisons: dict[str, dict[str, MetricsFile]], file: Path) -> None:
     figure = Figure(figsize=(12, 4), dpi=100, layout="constrained")
     for axes, label in zip(
         figure.subplots(1, 3), ("SWE-bench, whole folder", "Terminal-Bench", "Toolathlon"), strict=True

@@ -131,8 +131,8 @@ def time_corpus(
     def ours(share: list[Prefix]) -> None:
         corpus = Corpus.build(share, predictor.references, workers=CORES)
         for index, run in enumerate(share):
-            channel = predictor.channel_for(run.task_id)
-            channel.logits(Inputs(layer.matrix(corpus, [index])[:, channel.columns], []))
+            submodel = predictor.submodel_for(run.task_id)
+            submodel.logits(Inputs(layer.matrix(corpus, [index])[:, submodel.columns], []))
 
     def theirs(share: list[Prefix]) -> None:
         by_length = sorted(share, key=lambda run: len(run.steps))  # Dealt out in turn, so both cores stay busy.
@@ -153,10 +153,10 @@ def time_corpus(
 
 
 def heads_for(predictor: Predictor, task_id: str) -> Heads:
-    channel = predictor.channel_for(task_id)
-    if not channel.backbones:
+    submodel = predictor.submodel_for(task_id)
+    if not submodel.backbones:
         raise typer.BadParameter(f"the predictor would not read the runs of {task_id}, so there is nothing to time")
-    return channel.columns, [head for backbone in channel.backbones for head in backbone.boosters]
+    return submodel.columns, [head for backbone in submodel.backbones for head in backbone.boosters]
 
 
 def check_same_vectors(predictor: Predictor, baseline: AsWritten, runs: list[Prefix]) -> None:

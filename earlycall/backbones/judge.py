@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field
 
 from earlycall.backbones.heads import Labels
+from earlycall.backbones.judge_settings import JudgeSettings
 from earlycall.backbones.protocol import Examples, Inputs
-from earlycall.backbones.settings import Settings, stored_header, write_header
+from earlycall.backbones.settings import stored_header, write_header
 from earlycall.errors import MissingExtraError, StoredFormatError
 
 if TYPE_CHECKING:
@@ -23,21 +23,6 @@ BUDGETS = {
     "cpu": {"max_tokens": 512, "max_prefixes": 1_000, "epochs": 1},
 }
 WEIGHTS = "adapter.safetensors"
-
-
-class JudgeSettings(Settings):
-    model: str = Field("Qwen/Qwen2.5-Coder-0.5B-Instruct", min_length=1)
-    revision: str = "main"
-    precision: Literal["auto", "bfloat16", "float32"] = "auto"
-    # Zero stands for the device's entry in BUDGETS.
-    max_tokens: int = Field(0, ge=0)
-    max_prefixes: int = Field(0, ge=0)
-    epochs: int = Field(0, ge=0)
-    batch_size: int = Field(8, ge=1)
-    learning_rate: float = Field(5e-5, gt=0)
-    head_learning_rate: float = Field(1e-3, gt=0)
-    lora_rank: int = Field(32, ge=1)
-    lora_alpha: int = Field(64, ge=1)
 
 
 class JudgeBackbone:

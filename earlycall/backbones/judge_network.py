@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +12,9 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import AutoModel, AutoTokenizer
 
+from earlycall.backbones.judge_settings import JudgeSettings
 from earlycall.backbones.settings import reading
 from earlycall.errors import InputError
-
-if TYPE_CHECKING:
-    from earlycall.backbones.judge import JudgeSettings
 
 GAP = "\n[...]\n"
 # A fixed ending makes the last token's state comparable from one prefix to the next.
@@ -33,7 +31,7 @@ class JudgeNetwork(nn.Module):
     centre: torch.Tensor
     spread: torch.Tensor
 
-    def __init__(self, settings: "JudgeSettings", seed: int) -> None:
+    def __init__(self, settings: JudgeSettings, seed: int) -> None:
         super().__init__()
         self.device = best_device()
         with torch.random.fork_rng(devices=[]):
@@ -105,7 +103,7 @@ class JudgeNetwork(nn.Module):
         return self.tokenizer.encode(clean, add_special_tokens=False, split_special_tokens=True, verbose=False)
 
 
-def _pretrained(settings: "JudgeSettings", device: str) -> tuple[Any, Any]:
+def _pretrained(settings: JudgeSettings, device: str) -> tuple[Any, Any]:
     precision: str = settings.precision
     if precision == "auto":
         # Emulated bfloat16 is slower than float32.

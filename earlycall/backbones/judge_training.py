@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,22 +11,20 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from transformers import get_linear_schedule_with_warmup
 
 from earlycall.backbones.judge_network import JudgeNetwork
+from earlycall.backbones.judge_settings import JudgeSettings
 from earlycall.backbones.protocol import Examples
-
-if TYPE_CHECKING:
-    from earlycall.backbones.judge import JudgeSettings
 
 CENTRING_PREFIXES = 32
 WARM_UP_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Lesson:
+class WeightedText:
     row: int
     weight: float
 
 
-def weighted_sample(weights: np.ndarray, size: int, rng: np.random.Generator) -> list[Lesson]:
+def weighted_sample(weights: np.ndarray, size: int, rng: np.random.Generator) -> list[WeightedText]:
     """At most `size` rows, with weights of mean 1, whose loss estimates the weighted loss of all rows without bias."""
     rows = np.flatnonzero(weights)
     kept: np.ndarray = weights[rows].astype(np.float64)
@@ -37,7 +34,7 @@ def weighted_sample(weights: np.ndarray, size: int, rng: np.random.Generator) ->
         drawn, kept = np.unique(np.searchsorted(kept.cumsum()[:-1], points), return_counts=True)
         rows = rows[drawn]
     mean = kept.sum() / max(len(rows), 1)
-    return [Lesson(int(row), float(weight / mean)) for row, weight in zip(rows, kept, strict=True)]
+    return [WeightedText(int(row), float(weight / mean)) for row, weight in zip(rows, kept, strict=True)]
 
 
 def fine_tune(
@@ -45,7 +42,7 @@ def fine_tune(
     train: Examples,
     validation: Examples,
     intercepts: np.ndarray,
-    settings: "JudgeSettings",
+    settings: JudgeSettings,
     seed: int,
 ) -> None:
     """Leaves the network as it was after the epoch with the lowest validation loss."""
@@ -59,7 +56,7 @@ def fine_tune(
         return
     _centre(network, [train.inputs.texts[lessons[i].row] for i in rng.permutation(len(lessons))[:CENTRING_PREFIXES]])
 
-    def loss(examples: Examples, lesson: Lesson) -> torch.Tensor:
+    def loss(examples: Examples, lesson: WeightedText) -> torch.Tensor:
         logits = network(network.encode(examples.inputs.texts[lesson.row]))
         known = logits.new_tensor(examples.offsets[lesson.row] + intercepts)
         targets = logits.new_tensor(examples.targets[lesson.row])

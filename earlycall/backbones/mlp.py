@@ -4,28 +4,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import Field
 from scipy.linalg import block_diag
 
 from earlycall.backbones.heads import Head, TwoHeads
+from earlycall.backbones.mlp_settings import MLPSettings
 from earlycall.backbones.scaling import Scaling
-from earlycall.backbones.settings import Settings, reading
+from earlycall.backbones.settings import reading
 from earlycall.errors import MissingExtraError
 
 if TYPE_CHECKING:
     import optuna
 
 WEIGHTS = "weights.npz"
-
-
-class MLPSettings(Settings):
-    hidden_units: int = Field(64, ge=1)
-    learning_rate: float = Field(0.001, gt=0)
-    batch_size: int = Field(512, ge=1)
-    epochs: int = Field(20, ge=1)
-    patience: int = Field(3, ge=1)
-    dropout: float = Field(0.0, ge=0, lt=1)
-    weight_decay: float = Field(0.0, ge=0)
 
 
 class MLPBackbone(TwoHeads[MLPSettings]):

@@ -1,16 +1,12 @@
 """Trains one head of the MLP."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from earlycall.backbones.heads import Head, Labels
-
-if TYPE_CHECKING:
-    from earlycall.backbones.mlp import MLPSettings
+from earlycall.backbones.mlp_settings import MLPSettings
 
 # A run's prefixes overlap heavily, so a network can pass its best point within the first epoch.
 BATCHES_BETWEEN_CHECKS = 32

@@ -19,7 +19,8 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for module in pkgutil.iter_modules(__path__):
-        app.add_typer(importlib.import_module(f"earlycall.cli.{module.name}").app)
+        if commands := getattr(importlib.import_module(f"earlycall.cli.{module.name}"), "app", None):
+            app.add_typer(commands)
     return app
 
 

@@ -55,7 +55,7 @@ def build(
     if not report.base.records:
         raise InputError("no run gave a record")
     if mlflow:
-        from earlycall.experiments.eet.tracking import log_base
+        from earlycall.experience.tuning.tracking import log_base
 
         typer.echo(f"MLflow run {log_base(out)}")
 
@@ -101,9 +101,9 @@ def tune(
     from rich.console import Console
 
     from earlycall.experience import ExperienceBase, LLMConfidence, Retriever
-    from earlycall.experiments.eet.tables import MILESTONE, SELECTION, figure_table
-    from earlycall.experiments.eet.tune_job import TuneJob
-    from earlycall.experiments.eet.tuning import Goal
+    from earlycall.experience.tuning.job import TuneJob
+    from earlycall.experience.tuning.search import Goal
+    from earlycall.experience.tuning.tables import MILESTONE, SELECTION, figure_table
     from earlycall.experiments.progress import Narrator
 
     goal = Goal(max_loss=max_loss, save=save, trials=trials, orders=orders, seed=seed)
@@ -135,7 +135,7 @@ def run(
 ) -> None:
     """Run mini-swe-agent with EET. The confidence is the agent's own, unless --predictor or --llm is given."""
     from earlycall import experience
-    from earlycall.harnesses.eet_batch import run_batch
+    from earlycall.experience.batch import run_batch
     from earlycall.stopping.predictor import Predictor
 
     if predictor and llm:
@@ -160,8 +160,8 @@ def compare(
     """Compare graded live jobs: resolve rate, calls, tokens and cost."""
     from rich.console import Console
 
-    from earlycall.experiments.eet.comparison import compare_jobs
-    from earlycall.experiments.eet.tables import LIVE, figure_table
+    from earlycall.experience.tuning.comparison import compare_jobs
+    from earlycall.experience.tuning.tables import LIVE, figure_table
 
     comparison = compare_jobs(paths)
     Console().print(figure_table("Live jobs, graded for real", LIVE, comparison.arms))

@@ -41,9 +41,9 @@ def evaluate(
     """Fit without the held-out data, replay it, and report what halting saves and gets wrong."""
     from rich.console import Console
 
-    from earlycall.experiments.evaluate_job import evaluate_folder, parse_parameters
-    from earlycall.experiments.evaluation import Experiment
-    from earlycall.experiments.tables import evaluation_summary
+    from earlycall.experiments.replay.evaluation import Experiment
+    from earlycall.experiments.replay.job import evaluate_folder, parse_parameters
+    from earlycall.experiments.tracking.tables import evaluation_summary
 
     settings = {
         "name": recipe,

@@ -31,7 +31,7 @@ def import_(
     from rich.console import Console
 
     from earlycall.errors import InputError
-    from earlycall.trajectories.importer import ImportSettings, import_runs
+    from earlycall.trajectories.importer.job import ImportSettings, import_runs
 
     given = {"agent": agent, "labels": labels, "task_pattern": task_pattern, "relabel": relabel}
     settings = ImportSettings.model_validate(given | {"reward_key": reward_key, "pass_mark": pass_mark})

@@ -50,7 +50,7 @@ def promote(
     elif force:
         verdict = registry.force(name, version)
     elif data:
-        from earlycall.experiments.promotion import promote_on_folder
+        from earlycall.experiments.sweep.promotion import promote_on_folder
 
         verdict = promote_on_folder(name, version, data, limits, protocol, hold_out or ())
     else:

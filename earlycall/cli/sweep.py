@@ -57,7 +57,7 @@ def sweep(
     """Tune the backbones, compare them on held-out data, and register and promote the winner. Run again to resume."""
     from rich.console import Console
 
-    from earlycall.experiments.evaluate_job import parse_parameters
+    from earlycall.experiments.replay.job import parse_parameters
     from earlycall.experiments.sweep.settings import Sweep, parameters_by_backbone
 
     given = {
@@ -126,9 +126,9 @@ def ablate(
     """Evaluate with all the feature families, then without each in turn."""
     from rich.console import Console
 
-    from earlycall.experiments.ablation import ablate_folder
-    from earlycall.experiments.evaluate_job import parse_parameters
-    from earlycall.experiments.evaluation import Experiment
+    from earlycall.experiments.replay.evaluation import Experiment
+    from earlycall.experiments.replay.job import parse_parameters
+    from earlycall.experiments.sweep.ablation import ablate_folder
 
     settings = {
         "name": recipe,

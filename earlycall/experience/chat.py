@@ -28,7 +28,7 @@ class Endpoint(BaseModel):
     output_price: float | None = Field(None, ge=0)
 
 
-class Reply(NamedTuple):
+class Completion(NamedTuple):
     text: str
     spend: Spend
 
@@ -69,7 +69,7 @@ class Chat:
             max_retries=endpoint.retries,
         )
 
-    def ask(self, instructions: str, question: str, examples: Sequence[tuple[str, str]] = ()) -> Reply:
+    def ask(self, instructions: str, question: str, examples: Sequence[tuple[str, str]] = ()) -> Completion:
         """`examples` are earlier questions with their answers."""
         import openai
 
@@ -88,7 +88,7 @@ class Chat:
             completion = _Completion.model_validate_json(response.content)
         except ValueError as error:
             raise EndpointError(f"{self._client.base_url} did not send a chat completion") from error
-        return Reply(completion.choices[0].message.content or "", self._spend(completion.usage or _Usage()))
+        return Completion(completion.choices[0].message.content or "", self._spend(completion.usage or _Usage()))
 
     def _spend(self, usage: _Usage) -> Spend:
         read, written = usage.prompt_tokens, usage.completion_tokens

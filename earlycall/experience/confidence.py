@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from earlycall.errors import InputError
 from earlycall.experience.base import Experience
-from earlycall.experience.chat import Chat, EndpointError, Reply
+from earlycall.experience.chat import Chat, Completion, EndpointError
 from earlycall.experience.spend import Spend
 from earlycall.experience.transcript import clip, transcribe
 from earlycall.trajectories.types import Prefix
@@ -86,10 +86,10 @@ def parse_score(reply: str) -> float | None:
     return scores.pop() if len(scores) == 1 else None
 
 
-def ask_for_score(chat: Chat, material: str) -> Reply:
+def ask_for_score(chat: Chat, material: str) -> Completion:
     reply = chat.ask(_JUDGE, f"{material}\n\n{_QUESTION}", _EXAMPLES)
     is_bare_number = re.fullmatch(r"[\d./%]+", reply.text.strip())
-    return Reply(f"CONFIDENCE: {reply.text.strip()}", reply.spend) if is_bare_number else reply
+    return Completion(f"CONFIDENCE: {reply.text.strip()}", reply.spend) if is_bare_number else reply
 
 
 def _stated(reply: str, spend: Spend) -> Confidence:

@@ -12,7 +12,7 @@ from earlycall.features.files import Files
 from earlycall.trajectories.types import Run, Step
 
 
-class Lesson(NamedTuple):
+class RunDigest(NamedTuple):
     abstract: str
     summary: str
     confidence: float
@@ -22,7 +22,7 @@ class Lesson(NamedTuple):
 class Distiller(Protocol):
     name: str
 
-    def distil(self, issue: str, run: Run) -> tuple[Lesson | None, Spend]:
+    def distil(self, issue: str, run: Run) -> tuple[RunDigest | None, Spend]:
         """None if no usable lesson came of it."""
 
 
@@ -31,7 +31,7 @@ class ExtractiveDistiller:
 
     name = "extractive"
 
-    def distil(self, issue: str, run: Run) -> tuple[Lesson | None, Spend]:
+    def distil(self, issue: str, run: Run) -> tuple[RunDigest | None, Spend]:
         numbered = list(enumerate(run.steps, 1))
         edits = _source_edits(run) or [number for number, step in numbered if is_edit(step)]
         tests = [number for number, step in numbered if is_test(step)]
@@ -43,7 +43,7 @@ class ExtractiveDistiller:
             confidence, reason = 95, "Graded as resolved, and tests were run after the last edit."
         else:
             confidence, reason = 85, "Graded as resolved, with no test run after the last edit."
-        return Lesson(clip(_without_comments(issue)[:1200], 1200), summary, confidence, reason), Spend()
+        return RunDigest(clip(_without_comments(issue)[:1200], 1200), summary, confidence, reason), Spend()
 
 
 def _source_edits(run: Run) -> list[int]:
@@ -83,7 +83,7 @@ class LLMDistiller:
         self.name = f"llm:{chat.endpoint.model}"
         self._chat, self._limit = chat, max_characters
 
-    def distil(self, issue: str, run: Run) -> tuple[Lesson | None, Spend]:
+    def distil(self, issue: str, run: Run) -> tuple[RunDigest | None, Spend]:
         abstract = self._chat.ask(
             self._ROLE,
             f"<issue>\n{clip(issue, self._limit)}\n</issue>\n\n"
@@ -100,4 +100,4 @@ class LLMDistiller:
         if score is None or not (abstract.text.strip() and summary.text.strip()):
             return None, spend
         reason = rating.text.strip().split("\n", 1)[-1]
-        return Lesson(clip(abstract.text, 1200), clip(summary.text, 3000), score, clip(reason, 400)), spend
+        return RunDigest(clip(abstract.text, 1200), clip(summary.text, 3000), score, clip(reason, 400)), spend

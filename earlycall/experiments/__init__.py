@@ -1,1 +1,1 @@
-"""Folds, replay, metrics, baselines, Optuna search, MLflow logging and plots."""
+"""Measures and tunes models: replays, Optuna sweeps and MLflow logging."""

@@ -9,7 +9,7 @@ import orjson
 from earlycall.features.commands import add_edits, add_file, read_commands
 from earlycall.features.patches import is_patch, patch_edits
 from earlycall.features.rewrites import script_edits
-from earlycall.features.types import EDIT_KINDS, Action, ActionKind, Edit, EditMode
+from earlycall.features.types import EDIT_KINDS, ActionKind, AgentAction, Edit, EditMode
 from earlycall.trajectories.types import Step
 
 __all__ = ["ActionKind", "classify_step", "is_edit", "is_test"]
@@ -68,7 +68,7 @@ def is_test(step: Step) -> bool:
     return ActionKind.TEST in classify_step(step)
 
 
-def read_actions(step: Step) -> list[Action]:
+def read_actions(step: Step) -> list[AgentAction]:
     if step.calls:
         return [_read_call(call.name, _decoded(call.arguments)) for call in step.calls]
     if step.feedback and is_format_complaint(step.feedback[0]):
@@ -98,7 +98,7 @@ def _decoded(arguments: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {"input": value}
 
 
-def _read_call(name: str, raw: dict[str, Any]) -> Action:
+def _read_call(name: str, raw: dict[str, Any]) -> AgentAction:
     arguments = _normalised(raw)
     command = _command(arguments)
     if command and (echoed := _ECHOED_CALL.fullmatch(command)) and echoed[1] == name:
@@ -108,14 +108,14 @@ def _read_call(name: str, raw: dict[str, Any]) -> Action:
     if command is None and kind is ActionKind.SHELL:
         command = _first(arguments, ("input", "script"))
     if command is not None and path is None and kind is not ActionKind.SUBMIT:
-        action = Action(name, command)
+        action = AgentAction(name, command)
         if command.startswith("*** Begin Patch"):
             add_edits(action, patch_edits(command))
         else:
             read_commands(command, action)
         return action
 
-    action = Action(name, " ".join([name, *_strings(arguments)]))
+    action = AgentAction(name, " ".join([name, *_strings(arguments)]))
     if verb := command or _first(arguments, ("action",)):  # One tool with several verbs.
         kind = ActionKind.CREATE if verb == "create" and path else _named_kind(verb[:100]) or kind
     if kind is ActionKind.RUN_PYTHON:
@@ -131,7 +131,7 @@ def _read_call(name: str, raw: dict[str, Any]) -> Action:
     return action
 
 
-def _read_edits(arguments: dict[str, Any], path: str | None, kind: ActionKind | None, action: Action) -> None:
+def _read_edits(arguments: dict[str, Any], path: str | None, kind: ActionKind | None, action: AgentAction) -> None:
     parts = arguments.get("edits") or arguments.get("changes")
     patch = _first(arguments, ("input", "patch", "patchtext", "diff"))
     if patch and is_patch(patch):

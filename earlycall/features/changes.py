@@ -7,7 +7,7 @@ from collections.abc import Set as AbstractSet
 from earlycall.features.gold import Gold, Line, grams, words
 
 
-class Match:
+class SetOverlap:
     """Compares the items whose net count is above zero with a wanted set."""
 
     def __init__(self, wanted: AbstractSet[Hashable]) -> None:
@@ -37,12 +37,12 @@ class Changes:
     """A line that is added and later removed counts as neither, so abandoned attempts leave no trace."""
 
     def __init__(self, gold: Gold, unprompted: frozenset[str]) -> None:
-        self.added, self.removed = Match(gold.added), Match(gold.removed)
-        self.words, self.novel_words = Match(gold.added_words), Match(gold.novel_words)
-        self.unprompted_words, self.tested_words = Match(unprompted), Match(gold.tested_words)
-        self.new_names = Match(gold.new_names)
-        self.grams, self.novel_grams = Match(gold.added_grams), Match(gold.novel_grams)
-        self.removed_grams = Match(gold.removed_grams)
+        self.added, self.removed = SetOverlap(gold.added), SetOverlap(gold.removed)
+        self.words, self.novel_words = SetOverlap(gold.added_words), SetOverlap(gold.novel_words)
+        self.unprompted_words, self.tested_words = SetOverlap(unprompted), SetOverlap(gold.tested_words)
+        self.new_names = SetOverlap(gold.new_names)
+        self.grams, self.novel_grams = SetOverlap(gold.added_grams), SetOverlap(gold.novel_grams)
+        self.removed_grams = SetOverlap(gold.removed_grams)
         self.by_file: dict[str, Counter[Line]] = {}
 
     def apply(self, path: str, change: dict[Line, int], sign: int = 1) -> None:

@@ -8,8 +8,8 @@ from itertools import pairwise
 from earlycall.features.patches import is_patch, patch_edits
 from earlycall.features.rewrites import script_edits, sed_edits
 from earlycall.features.shell import Command, split_commands, unescape
-from earlycall.features.types import Action, Edit, EditMode
 from earlycall.features.types import ActionKind as Kind
+from earlycall.features.types import AgentAction, Edit, EditMode
 
 MAX_NESTING = 4
 MAX_FILES = 20
@@ -42,7 +42,7 @@ _MODE_KINDS = {"write": Kind.CREATE, "delete": Kind.REMOVE, "undo": Kind.UNDO, "
 _EDITOR_KINDS = {"view": Kind.VIEW, "create": Kind.CREATE, "insert": Kind.INSERT, "undo_edit": Kind.UNDO}
 
 
-def read_commands(text: str, action: Action, depth: int = 0) -> None:
+def read_commands(text: str, action: AgentAction, depth: int = 0) -> None:
     """Add to `action` what the shell text does."""
     folder = ""
     for command in split_commands(text):
@@ -61,14 +61,14 @@ def read_commands(text: str, action: Action, depth: int = 0) -> None:
         action.kinds.add(Kind.SHELL if text.strip() else Kind.WAIT)
 
 
-def add_edits(action: Action, edits: list[Edit]) -> None:
+def add_edits(action: AgentAction, edits: list[Edit]) -> None:
     action.edits += edits
     for edit in edits:
         inserts = edit.mode == "change" and not edit.old
         action.kinds.add(Kind.INSERT if inserts else _MODE_KINDS.get(edit.mode, Kind.REPLACE))
 
 
-def add_file(action: Action, path: str, content: str) -> None:
+def add_file(action: AgentAction, path: str, content: str) -> None:
     """A step that writes a rewrite script or a patch counts as the edit, since the step that runs it shows none."""
     add_edits(action, [Edit(path, "write", new=content)])
     if path.endswith((".py", ".patch", ".diff")):
@@ -101,7 +101,7 @@ def _printed(arguments: list[str]) -> str:
     return "\n".join(word for word in arguments if word not in ("-e", "-n")).replace("\\n", "\n")
 
 
-def _read_write(program: str, arguments: list[str], command: Command, action: Action) -> bool:
+def _read_write(program: str, arguments: list[str], command: Command, action: AgentAction) -> bool:
     """Handle a command that writes literal text to a file. Saving a program's output is not an edit."""
     path, appends = command.output, command.appends
     if program == "tee" and (content := _input(command)):
@@ -119,7 +119,7 @@ def _read_write(program: str, arguments: list[str], command: Command, action: Ac
     return True
 
 
-def _read_program(program: str, arguments: list[str], command: Command, action: Action, depth: int) -> None:
+def _read_program(program: str, arguments: list[str], command: Command, action: AgentAction, depth: int) -> None:
     operands = _operands(arguments)
     if program in ("bash", "sh", "zsh", "dash"):
         inline = any(word.startswith("-") and word.endswith("c") for word in arguments[:3])
@@ -162,7 +162,7 @@ def _is_test_script(path: str) -> bool:
     return bool(_TEST_SCRIPT.fullmatch(path.rpartition("/")[2][:100]))
 
 
-def _read_in_place(arguments: list[str], action: Action) -> None:
+def _read_in_place(arguments: list[str], action: AgentAction) -> None:
     scripts = [word for flag, word in pairwise(arguments) if flag in ("-e", "-pe")]
     operands = [word for word in _operands(arguments) if word not in scripts]
     script = "\n".join(scripts) if scripts else operands.pop(0) if operands else ""
@@ -172,7 +172,7 @@ def _read_in_place(arguments: list[str], action: Action) -> None:
         action.kinds.add(Kind.REPLACE)
 
 
-def _read_python(arguments: list[str], operands: list[str], command: Command, action: Action) -> None:
+def _read_python(arguments: list[str], operands: list[str], command: Command, action: AgentAction) -> None:
     first = operands[0] if operands else ""
     if "-c" in arguments[:3] or not first or "-" in arguments[:2]:
         code = first if "-c" in arguments[:3] else _input(command)
@@ -189,7 +189,7 @@ def _read_python(arguments: list[str], operands: list[str], command: Command, ac
             action.edits.append(Edit(first, "run"))
 
 
-def _read_git(arguments: list[str], command: Command, action: Action) -> None:
+def _read_git(arguments: list[str], command: Command, action: AgentAction) -> None:
     while arguments and arguments[0].startswith("-"):
         arguments = arguments[2 if arguments[0] in ("-C", "-c") else 1 :]
     verb, rest = (arguments[0], arguments[1:]) if arguments else ("", [])
@@ -209,7 +209,7 @@ def _read_git(arguments: list[str], command: Command, action: Action) -> None:
             action.diff = "part" if command.piped else "whole"
 
 
-def _read_patch(arguments: list[str], command: Command, action: Action) -> None:
+def _read_patch(arguments: list[str], command: Command, action: AgentAction) -> None:
     edits = patch_edits(next(filter(is_patch, arguments), _input(command)))
     files = [command.input_file] if command.input_file else _operands(arguments)[-1:]
     add_edits(action, edits or [Edit(file, "run") for file in files])
@@ -217,7 +217,7 @@ def _read_patch(arguments: list[str], command: Command, action: Action) -> None:
         action.kinds.add(Kind.REPLACE)
 
 
-def _read_editor(arguments: list[str], action: Action) -> None:
+def _read_editor(arguments: list[str], action: AgentAction) -> None:
     """An editor tool called from the shell: `str_replace_editor VERB PATH --old_str ...`."""
     verb, path = arguments[:2]
     options = dict(pairwise(arguments[2:]))

@@ -33,7 +33,7 @@ class Pieces:
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class CorpusRun:
     """All that is kept of one run."""
 
     rows: np.ndarray
@@ -45,7 +45,7 @@ class Record:
 
 
 class Corpus:
-    def __init__(self, records: list[Record]) -> None:
+    def __init__(self, records: list[CorpusRun]) -> None:
         self.records = records
         self.lengths = np.array([len(record.rows) - 1 for record in records], np.int64)
 
@@ -67,7 +67,7 @@ class Corpus:
         first = list(islice(batches, IN_PROCESS_BATCHES)) if workers > 1 else []
         jobs = workers if len(first) == IN_PROCESS_BATCHES else 1
         parallel = joblib.Parallel(jobs, return_as="generator", batch_size=1, max_nbytes=None)
-        records: list[Record] = []
+        records: list[CorpusRun] = []
         for done in parallel(joblib.delayed(_read_batch)(batch, text) for batch in chain(first, batches)):
             records += done
             if progress:
@@ -95,11 +95,11 @@ def _batches(prefixes: Iterable[Prefix], references: Mapping[str, Reference]) ->
         yield batch
 
 
-def _read_batch(batch: Batch, text: bool) -> list[Record]:
+def _read_batch(batch: Batch, text: bool) -> list[CorpusRun]:
     return [_read_run(prefix, reference, text) for prefix, reference in batch]
 
 
-def _read_run(prefix: Prefix, reference: Reference | None, text: bool) -> Record:
+def _read_run(prefix: Prefix, reference: Reference | None, text: bool) -> CorpusRun:
     tracker = Tracker(prefix.prompt, reference)
     rows = np.empty((len(prefix.steps) + 1, tracker.width), np.float32)
     tracker.fill(rows[0])
@@ -112,6 +112,6 @@ def _read_run(prefix: Prefix, reference: Reference | None, text: bool) -> Record
         digests += view.history_line(reading), view.last_step(reading)
     packed = zstandard.compress("\0".join(digests).encode(), 1)
     if not text:
-        return Record(rows, None, packed)
+        return CorpusRun(rows, None, packed)
     prompt = tokenise(clip(prefix.prompt, PROMPT_CHARACTERS))
-    return Record(rows, (Pieces.of([prompt]), Pieces.of(actions), Pieces.of(feedback)), packed)
+    return CorpusRun(rows, (Pieces.of([prompt]), Pieces.of(actions), Pieces.of(feedback)), packed)

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from earlycall.errors import InputError, StoredFormatError, require_format
-from earlycall.features.corpus import Corpus, Pieces, Record
+from earlycall.features.corpus import Corpus, CorpusRun, Pieces
 from earlycall.features.state import TEXT_START, RunState, step_projections
 from earlycall.features.text import BLOCKS, DIMENSIONS, Encoder, Projection
 from earlycall.features.tracker import BEHAVIOUR_COLUMNS, REFERENCE_COLUMNS
@@ -108,7 +108,7 @@ class FeatureLayer:
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise StoredFormatError(f"{file} is missing or damaged ({error}): restore it or train again") from error
 
-    def _fill_text(self, record: Record, chosen: np.ndarray, out: np.ndarray, column: int) -> None:
+    def _fill_text(self, record: CorpusRun, chosen: np.ndarray, out: np.ndarray, column: int) -> None:
         if (np.diff(chosen) <= 0).any() or chosen[0] < 0:
             raise ValueError("each run's steps must increase")
         prompt, *sources = _text(record)
@@ -120,13 +120,13 @@ class FeatureLayer:
             projection.add(sources[source].tokens, sources[source].bounds, rows[1:], out, column + offset)
 
 
-def _text(record: Record) -> tuple[Pieces, Pieces, Pieces]:
+def _text(record: CorpusRun) -> tuple[Pieces, Pieces, Pieces]:
     if record.text is None:
         raise InputError("the text family needs a corpus that was built with text=True")
     return record.text
 
 
-def _sample_documents(records: list[Record], seed: int) -> list[list[np.ndarray]]:
+def _sample_documents(records: list[CorpusRun], seed: int) -> list[list[np.ndarray]]:
     """Each block's documents for a sample of prefixes. Runs count equally, as they do in training."""
     rng = np.random.default_rng(seed)
     share = -(-SAMPLED_PREFIXES // max(len(records), 1))

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from earlycall.features.actions import is_format_complaint, read_actions
 from earlycall.features.feedback import Feedback, read_feedback
 from earlycall.features.tokens import clip
-from earlycall.features.types import Action, ActionKind
+from earlycall.features.types import ActionKind, AgentAction
 from earlycall.trajectories.types import Step
 
 
 @dataclass(slots=True)
 class Reading:
-    actions: list[Action]
+    actions: list[AgentAction]
     answers: list[Feedback]
     """One for each action."""
     feedback: list[Feedback]

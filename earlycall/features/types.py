@@ -60,7 +60,7 @@ class Edit:
 
 
 @dataclass(slots=True)
-class Action:
+class AgentAction:
     """One tool call, or one command given in the text of a reply."""
 
     tool: str

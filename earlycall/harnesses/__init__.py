@@ -1,4 +1,4 @@
-"""Halts live runs, keeps a ledger of them, and reports the score. See docs/live.md and docs/report.md."""
+"""Attaches earlycall to live runs: the monitor, the proxy, and one adapter for each harness."""
 
 from earlycall.harnesses.monitor import LiveRun, Monitor
 

@@ -15,8 +15,8 @@ from earlycall.harnesses.monitor import LiveRun, Monitor, contained
 from earlycall.stopping.decision import Action, Decision
 from earlycall.trajectories.dialects.chat import Chat, usage_of
 from earlycall.trajectories.dialects.inspect import from_inspect
-from earlycall.trajectories.findings import Origin, PassRule, agent_name
-from earlycall.trajectories.readers.inspect import read
+from earlycall.trajectories.importer.findings import Origin, PassRule, agent_name
+from earlycall.trajectories.importer.readers.inspect import read
 
 try:
     from anyio.to_thread import run_sync  # Inspect runs on asyncio or on trio.

@@ -15,13 +15,13 @@ from typing import Any
 from unittest.mock import patch
 
 from earlycall.errors import InputError, MissingExtraError
-from earlycall.harnesses.ledger import LedgerError
 from earlycall.harnesses.marks import stop_message, stop_note, stop_status
 from earlycall.harnesses.monitor import LiveRun, Monitor, contained, logger
+from earlycall.ledger.store import LedgerError
 from earlycall.stopping.decision import Action
 from earlycall.trajectories.dialects.chat import Chat, dig
 from earlycall.trajectories.dialects.mini import from_mini
-from earlycall.trajectories.findings import agent_name
+from earlycall.trajectories.importer.findings import agent_name
 
 try:
     from minisweagent.exceptions import InterruptAgentFlow

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter
 
 from earlycall.errors import EarlycallError, InputError
-from earlycall.harnesses.entry import GRADABLE, Entry, Status
-from earlycall.harnesses.ledger import Ledger
 from earlycall.harnesses.sources import Ask, Model, Source, open_source
+from earlycall.ledger.entry import GRADABLE, Entry, Status
+from earlycall.ledger.store import Ledger
 from earlycall.stopping.decision import Action, Decision, is_audited
 from earlycall.trajectories.messages import split_messages
 from earlycall.trajectories.types import Step

@@ -4,8 +4,8 @@ import subprocess
 from collections.abc import Callable
 
 from earlycall.errors import InputError
-from earlycall.harnesses.grading import GradeFiles, record_grades
-from earlycall.harnesses.ledger import Ledger
+from earlycall.ledger.grading import GradeFiles, record_grades
+from earlycall.ledger.store import Ledger
 
 
 def run_in_batches(

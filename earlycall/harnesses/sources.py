@@ -14,14 +14,14 @@ Ask = Callable[[list[dict[str, Any]], str, tuple[Step, ...]], Decision]
 Source = Callable[[str, Sequence[Grade]], Ask]
 
 
-class Watch(Protocol):
+class StepFollower(Protocol):
     def add(self, step: Step) -> None: ...
 
     def decide(self) -> Decision: ...
 
 
 class Model(Protocol):
-    def start(self, task_id: str, prompt: str, grades: Sequence[Grade] = ()) -> Watch: ...
+    def start(self, task_id: str, prompt: str, grades: Sequence[Grade] = ()) -> StepFollower: ...
 
 
 def open_source(model: str | Path | Model, timeout: float) -> Source:
@@ -48,7 +48,7 @@ class _InProcess:
 
     def __init__(self, model: Model, task_id: str, grades: Sequence[Grade]) -> None:
         self._model, self._task_id, self._grades = model, task_id, grades
-        self._seen: tuple[Watch, str, tuple[Step, ...]] | None = None
+        self._seen: tuple[StepFollower, str, tuple[Step, ...]] | None = None
 
     def __call__(self, messages: list[dict[str, Any]], prompt: str, steps: tuple[Step, ...]) -> Decision:
         seen, self._seen = self._seen, None  # A watch that fails halfway must not be used again.

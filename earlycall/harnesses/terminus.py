@@ -11,14 +11,14 @@ from typing import Any
 from pydantic import Field
 
 from earlycall.errors import EarlycallError, MissingExtraError
-from earlycall.harnesses.entry import GRADABLE
-from earlycall.harnesses.grading import GradeFiles, match_grades
 from earlycall.harnesses.marks import stop_message, stop_note
 from earlycall.harnesses.monitor import LiveRun, Monitor, contained, in_thread, logger
 from earlycall.harnesses.sources import open_source
+from earlycall.ledger.entry import GRADABLE
+from earlycall.ledger.grading import GradeFiles, match_grades
 from earlycall.stopping.decision import Action, Decision
 from earlycall.trajectories.dialects.atif import from_atif
-from earlycall.trajectories.findings import PassRule, agent_name
+from earlycall.trajectories.importer.findings import PassRule, agent_name
 
 try:
     from harbor.agents.terminus_2 import terminus_2

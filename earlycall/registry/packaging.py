@@ -15,8 +15,7 @@ from mlflow.models.model import ModelInfo
 
 import earlycall
 from earlycall.backbones import backbone_entry_point
-from earlycall.errors import InputError
-from earlycall.registry.store import open_store, store_errors
+from earlycall.registry.store import fetch, open_store, store_errors
 from earlycall.serving.wire import EXAMPLE
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.settings import NO_BACKBONE
@@ -43,14 +42,8 @@ def load_predictor(uri: Path | str) -> Predictor:
     """Open a folder or an MLflow model URI with the installed earlycall. The model's copy of the code is not run."""
     if not re.match(r"\w{2,}:/", str(uri)):
         return Predictor.load(Path(uri).expanduser())
-    if str(uri).startswith(("models:", "runs:")):
-        open_store(create=False)
-    with tempfile.TemporaryDirectory() as folder, store_errors(f"fetch {uri}"):
-        try:
-            fetched = mlflow.artifacts.download_artifacts(str(uri), dst_path=folder)
-        except OSError as error:
-            raise InputError(f"cannot fetch {uri}: {error}") from error
-        return Predictor.load(fetched)
+    with tempfile.TemporaryDirectory() as folder:
+        return Predictor.load(fetch(str(uri), folder))
 
 
 def pip_requirements(backbone: str) -> list[str]:

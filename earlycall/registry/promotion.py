@@ -15,7 +15,7 @@ from earlycall.registry.packaging import load_predictor
 from earlycall.registry.store import store_errors
 from earlycall.stopping.predictor import Predictor
 
-CONTEST = "earlycall.contest"
+GATE_RECORD = "earlycall.contest"
 FORMAT = 1
 ALREADY = "It is the champion already."
 
@@ -38,7 +38,7 @@ class Verdict:
         return f"Version {self.version} of {self.name} was not promoted, and {stays}. {self.reason}"
 
 
-class Contest(BaseModel):
+class GateRecord(BaseModel):
     """What the gate saw, kept on the challenger's version."""
 
     format: int = FORMAT
@@ -69,8 +69,8 @@ def promote(name: str, version: int | str | None, limits: Limits, measure: Calla
             with locked(model.client, name):
                 model.record(version, "rejected", reason)
             return Verdict(name, version, False, reason, champion, figures)
-        contest = Contest(limits=limits, figures=figures, champion=champion, champion_figures=theirs)
-        if verdict := _settle(model, version, contest):
+        judged = GateRecord(limits=limits, figures=figures, champion=champion, champion_figures=theirs)
+        if verdict := _settle(model, version, judged):
             return verdict
     return Verdict(name, version, False, f"{ALREADY} {explain(limits, figures)}", version, figures)
 
@@ -82,10 +82,10 @@ def promote_as_measured(name: str, version: int | None = None, limits: Mapping[s
     version = model.resolve(version)
     if model.alias(CHAMPION) == version:
         return Verdict(name, version, False, ALREADY, version)
-    if contest := _recorded_contest(model, version):
-        contest.limits = Limits.model_validate({**contest.limits.model_dump(), **(limits or {})})
+    if judged := _gate_record(model, version):
+        judged.limits = Limits.model_validate({**judged.limits.model_dump(), **(limits or {})})
         load_predictor(model.uri(version))
-        if verdict := _settle(model, version, contest):
+        if verdict := _settle(model, version, judged):
             return verdict
     raise InputError(
         f"version {version} of {name} has no figures against the present champion: "
@@ -125,31 +125,31 @@ def rollback(name: str) -> Verdict:
     return Verdict(name, version, True, reason, version)
 
 
-def _settle(model: RegisteredModel, version: int, contest: Contest) -> Verdict | None:
+def _settle(model: RegisteredModel, version: int, judged: GateRecord) -> Verdict | None:
     """None if the champion is no longer the one that was measured."""
-    wins, reason = decide(contest.limits, contest.figures, contest.champion_figures)
+    wins, reason = decide(judged.limits, judged.figures, judged.champion_figures)
     with locked(model.client, model.name) as require_lease:
-        if model.alias(CHAMPION) != contest.champion:
+        if model.alias(CHAMPION) != judged.champion:
             return None
-        model.tag(version, CONTEST, contest.model_dump_json())
+        model.tag(version, GATE_RECORD, judged.model_dump_json())
         if wins:
-            model.crown(version, _succession(model, contest.champion), "promoted", reason, require_lease)
+            model.crown(version, _succession(model, judged.champion), "promoted", reason, require_lease)
         else:
             model.record(version, "rejected", reason)
-    return Verdict(model.name, version, wins, reason, version if wins else contest.champion, contest.figures)
+    return Verdict(model.name, version, wins, reason, version if wins else judged.champion, judged.figures)
 
 
 def _succession(model: RegisteredModel, champion: int | None) -> list[int]:
     return [] if champion is None else [*model.earlier_champions(champion), champion]
 
 
-def _recorded_contest(model: RegisteredModel, version: int) -> Contest | None:
-    text, what = model.get(version).tags.get(CONTEST), f"the tag {CONTEST} on {model.uri(version)}"
+def _gate_record(model: RegisteredModel, version: int) -> GateRecord | None:
+    text, what = model.get(version).tags.get(GATE_RECORD), f"the tag {GATE_RECORD} on {model.uri(version)}"
     if text is None:
         return None
     try:
         record = orjson.loads(text)
         require_format(what, record["format"], FORMAT)
-        return Contest.model_validate(record)
+        return GateRecord.model_validate(record)
     except (ValueError, KeyError, TypeError) as error:
         raise StoredFormatError(f"{what} is damaged: measure the version again with --data BENCH") from error

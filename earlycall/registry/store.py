@@ -35,6 +35,17 @@ def store_errors(action: str) -> Iterator[None]:
         raise InputError(f"cannot {action}: {error.message}") from error
 
 
+def fetch(uri: str, folder: str) -> Path:
+    """Download the model at an MLflow URI into the folder."""
+    if uri.startswith(("models:", "runs:")):
+        open_store(create=False)
+    with store_errors(f"fetch {uri}"):
+        try:
+            return Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))
+        except OSError as error:
+            raise InputError(f"cannot fetch {uri}: {error}") from error
+
+
 def is_absent(error: MlflowException) -> bool:
     return error.error_code == "RESOURCE_DOES_NOT_EXIST"
 

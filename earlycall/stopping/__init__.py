@@ -1,1 +1,1 @@
-"""Calibration, task history, thresholds, the fitted predictor and the score estimate."""
+"""The fitted predictor: its training, calibration and thresholds, and the one decision loop."""

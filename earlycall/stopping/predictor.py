@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Self
 
 from earlycall.features import FeatureLayer
-from earlycall.stopping.channel import Channel, Scope, scope_of
+from earlycall.history.tasks import TaskHistory
 from earlycall.stopping.decision import Decision, Grade
 from earlycall.stopping.folds import fold_of
-from earlycall.stopping.history import TaskHistory
-from earlycall.stopping.outlook import Outlook, default_outlook, paper_outlook
+from earlycall.stopping.prior import RunPrior, default_prior, paper_prior
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.storage import Parts, read_parts, write_parts
+from earlycall.stopping.submodel import Scope, Submodel, scope_of
 from earlycall.stopping.watch import Watch
 from earlycall.trajectories.types import Prefix, Reference
 
@@ -28,10 +28,10 @@ class Predictor:
         history: TaskHistory | None,
         layer: FeatureLayer | None,
         references: Mapping[str, Reference],
-        channels: Mapping[Scope, Channel],
+        submodels: Mapping[Scope, Submodel],
     ) -> None:
         self.recipe, self.history, self.layer = recipe, history, layer
-        self.references, self.channels = references, channels
+        self.references, self.submodels = references, submodels
 
     @property
     def uses_history(self) -> bool:
@@ -47,29 +47,29 @@ class Predictor:
         with tempfile.TemporaryDirectory() as folder:
             return self.save(Path(folder))
 
-    def channel_for(self, task_id: str) -> Channel:
+    def submodel_for(self, task_id: str) -> Submodel:
         scope = scope_of(task_id, self.history, self.references)
-        channel = self.channels.get(scope, Channel())
-        if scope != "known" or not channel.backbones:
-            return channel
+        submodel = self.submodels.get(scope, Submodel())
+        if scope != "known" or not submodel.backbones:
+            return submodel
         if self.references and task_id not in self.references:  # No overlap with it would read as a wrong patch.
-            return replace(channel, backbones=())
+            return replace(submodel, backbones=())
         # The other backbones have learned this task's past outcomes by heart, and history has counted those already.
         return replace(
-            channel, backbones=(channel.backbones[fold_of(task_id, len(channel.backbones), self.recipe.seed)],)
+            submodel, backbones=(submodel.backbones[fold_of(task_id, len(submodel.backbones), self.recipe.seed)],)
         )
 
-    def outlook(self, task_id: str, grades: Sequence[Grade] = ()) -> Outlook:
-        thresholds = self.channel_for(task_id).rehearsal.thresholds
+    def prior(self, task_id: str, grades: Sequence[Grade] = ()) -> RunPrior:
+        thresholds = self.submodel_for(task_id).rehearsal.thresholds
         if self.history is None:
-            return paper_outlook(thresholds)
-        return default_outlook(self.history, self.recipe, thresholds, task_id, grades)
+            return paper_prior(self.recipe, thresholds)
+        return default_prior(self.history, self.recipe, thresholds, task_id, grades)
 
     def start(self, task_id: str, prompt: str, grades: Sequence[Grade] = ()) -> Watch:
         """Follow one run. `grades` are the agent's real grades so far, in the order in which they arrived."""
-        channel = self.channel_for(task_id)
-        state = self.layer.start(prompt, self.references.get(task_id)) if self.layer and channel.backbones else None
-        return Watch(self.recipe, self.model_id, channel, self.outlook(task_id, grades), state)
+        submodel = self.submodel_for(task_id)
+        state = self.layer.start(prompt, self.references.get(task_id)) if self.layer and submodel.backbones else None
+        return Watch(self.recipe, self.model_id, submodel, self.prior(task_id, grades), state)
 
     def decide(self, prefix: Prefix, grades: Sequence[Grade] = ()) -> Decision:
         watch = self.start(prefix.task_id, prefix.prompt, grades)
@@ -79,7 +79,7 @@ class Predictor:
 
     def save(self, folder: Path | str) -> str:
         """Write plain files into a new or empty folder, and return the model's id."""
-        parts = Parts(self.recipe, self.history, self.layer, self.references, self.channels)
+        parts = Parts(self.recipe, self.history, self.layer, self.references, self.submodels)
         self.model_id = write_parts(parts, Path(folder))
         return self.model_id
 

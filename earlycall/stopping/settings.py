@@ -1,4 +1,4 @@
-"""What to fit. An experiment is one of these, not a script."""
+"""What to fit, what to ask of it, and how its grades arrive. An experiment is a `Recipe`, not a script."""
 
 from typing import Any, Literal, Self
 
@@ -10,8 +10,12 @@ NO_BACKBONE = "none"
 PAPER_MIN_STEPS = 10
 
 
-class Recipe(BaseModel):
+class _Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class FitSettings(_Strict):
+    """What is fitted. A sweep chooses these, and they travel with the model."""
 
     name: Literal["default", "paper"] = "default"
     backbone: str = "lightgbm"
@@ -19,6 +23,21 @@ class Recipe(BaseModel):
     parameters: dict[str, Any] = {}
     families: tuple[Family, ...] | None = Field(None, min_length=1)
     """By default all three for the paper recipe, and behaviour and reference for the default recipe."""
+    threshold: float | None = Field(0.95, gt=0.5, le=1)
+    """The paper recipe's fixed threshold. None chooses thresholds from `accuracy`, as the default recipe does."""
+    use_history: bool = True
+    folds: int = Field(5, ge=1, le=20)
+    """Folds for out-of-fold scores. 1 fits once and calibrates on a validation split, which suits slow backbones."""
+    stride: int = Field(1, ge=1)
+    """Score only every n-th step."""
+    max_prefixes: int | None = Field(None, ge=10)
+    """Train on a weighted sample of this many prefixes."""
+    seed: int = Field(0, ge=0, lt=2**31)
+
+
+class HaltPolicy(_Strict):
+    """What the user asks of halts."""
+
     accuracy: float = Field(0.95, gt=0.5, le=1)
     max_distortion: float | None = Field(None, gt=0)
     """In points. By default a fifth of the error rate that `accuracy` allows: 1.0 at 95%."""
@@ -27,20 +46,19 @@ class Recipe(BaseModel):
     """How many looks in a row must make the same call."""
     audit_rate: float = Field(0.03, ge=0, le=1)
     """The share of would-be halts that run on. The paper recipe audits nothing."""
-    threshold: float | None = Field(0.95, gt=0.5, le=1)
-    """The paper recipe's fixed threshold. None chooses thresholds from `accuracy`, as the default recipe does."""
-    use_history: bool = True
+
+
+class GradeDelivery(_Strict):
+    """When grades arrive. This belongs to an evaluation: models that are compared must share one."""
+
     grades: Literal["late", "pilot", "end"] = "late"
-    """When grades arrive: `grade_delay` runs late, once after the first `pilot` runs, or only at the end."""
+    """`grade_delay` runs late, once after the first `pilot` runs, or only at the end."""
     grade_delay: int = Field(8, ge=0)
     pilot: int = Field(50, ge=1)
-    folds: int = Field(5, ge=1, le=20)
-    """Folds for out-of-fold scores. 1 fits once and calibrates on a validation split, which suits slow backbones."""
-    stride: int = Field(1, ge=1)
-    """Score only every n-th step."""
-    max_prefixes: int | None = Field(None, ge=10)
-    """Train on a weighted sample of this many prefixes."""
-    seed: int = Field(0, ge=0, lt=2**31)
+
+
+class Recipe(GradeDelivery, HaltPolicy, FitSettings):
+    """All three in one flat record. Its delivery is the one for which the thresholds are chosen."""
 
     @model_validator(mode="after")
     def _needs_evidence(self) -> Self:
@@ -61,6 +79,10 @@ class Recipe(BaseModel):
     @property
     def distortion_budget(self) -> float:
         return self.max_distortion or 20 * (1 - self.accuracy)
+
+    @property
+    def delivery(self) -> GradeDelivery:
+        return GradeDelivery(**self.model_dump(include=set(GradeDelivery.model_fields)))
 
     def replace(self, **changes: Any) -> Self:
         return self.model_validate({**self.model_dump(), **changes})

@@ -13,10 +13,10 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from earlycall.backbones import backbone_class
 from earlycall.errors import InputError, StoredFormatError, require_format
 from earlycall.features import FeatureLayer
+from earlycall.history.tasks import TaskHistory
 from earlycall.stopping.calibration import Platt
-from earlycall.stopping.channel import Channel, Scope
-from earlycall.stopping.history import TaskHistory
 from earlycall.stopping.settings import Recipe
+from earlycall.stopping.submodel import Scope, Submodel
 from earlycall.stopping.thresholds import Rehearsal
 from earlycall.trajectories.types import Reference
 
@@ -30,10 +30,10 @@ class Parts(NamedTuple):
     history: TaskHistory | None
     layer: FeatureLayer | None
     references: Mapping[str, Reference]
-    channels: Mapping[Scope, Channel]
+    submodels: Mapping[Scope, Submodel]
 
 
-class _StoredChannel(BaseModel):
+class _StoredSubmodel(BaseModel):
     rehearsal: Rehearsal
     backbones: int
     columns: list[int]
@@ -44,7 +44,8 @@ class _Contents(BaseModel):
     recipe: Recipe
     history: TaskHistory | None
     has_features: bool
-    channels: dict[Scope, _StoredChannel]
+    channels: dict[Scope, _StoredSubmodel]
+    """The submodels, under the key that the format gives them."""
 
 
 class _Manifest(BaseModel):
@@ -62,22 +63,22 @@ def write_parts(parts: Parts, folder: Path) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()):
         raise InputError(f"{folder} is not empty: save the model to a new folder")
-    channels = {}
-    for scope, channel in parts.channels.items():
-        for number, backbone in enumerate(channel.backbones):
+    submodels = {}
+    for scope, submodel in parts.submodels.items():
+        for number, backbone in enumerate(submodel.backbones):
             (folder / f"{scope}-{number}").mkdir()
             backbone.save(folder / f"{scope}-{number}")
-        channels[scope] = _StoredChannel(
-            rehearsal=channel.rehearsal,
-            backbones=len(channel.backbones),
-            columns=channel.columns.tolist(),
-            calibration=channel.calibration,
+        submodels[scope] = _StoredSubmodel(
+            rehearsal=submodel.rehearsal,
+            backbones=len(submodel.backbones),
+            columns=submodel.columns.tolist(),
+            calibration=submodel.calibration,
         )
     if parts.layer:
         (folder / "features").mkdir()
         parts.layer.save(folder / "features")
     (folder / _REFERENCES).write_bytes(zstandard.compress(_REFERENCE_TABLE.dump_json(dict(parts.references))))
-    contents = _Contents(recipe=parts.recipe, history=parts.history, has_features=bool(parts.layer), channels=channels)
+    contents = _Contents(recipe=parts.recipe, history=parts.history, has_features=bool(parts.layer), channels=submodels)
     (folder / _CONTENTS).write_text(contents.model_dump_json(), encoding="utf-8")
     files = sorted(file for file in folder.rglob("*") if file.is_file())
     checksums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
@@ -95,8 +96,8 @@ def read_parts(folder: Path) -> tuple[Parts, str]:
         if not (folder / name).is_file() or _checksum(folder / name) != checksum:
             raise StoredFormatError(f"{folder / name} is missing or damaged: restore it, or train the model again")
     contents = _Contents.model_validate_json((folder / _CONTENTS).read_bytes())
-    channels = {
-        scope: Channel(
+    submodels = {
+        scope: Submodel(
             stored.rehearsal,
             tuple(
                 backbone_class(contents.recipe.backbone).load(folder / f"{scope}-{n}") for n in range(stored.backbones)
@@ -108,7 +109,7 @@ def read_parts(folder: Path) -> tuple[Parts, str]:
     }
     layer = FeatureLayer.load(folder / "features") if contents.has_features else None
     references = _REFERENCE_TABLE.validate_json(zstandard.decompress((folder / _REFERENCES).read_bytes()))
-    return Parts(contents.recipe, contents.history, layer, references, channels), manifest.model_id
+    return Parts(contents.recipe, contents.history, layer, references, submodels), manifest.model_id
 
 
 def _read_manifest(file: Path) -> _Manifest:

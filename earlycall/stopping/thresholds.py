@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 from scipy.special import expit
 
-from earlycall.stopping.cohort import Cohort, Played, play_default, play_paper
-from earlycall.stopping.hindsight import look_back
-from earlycall.stopping.rule import NEVER, Thresholds
+from earlycall.history.imputation import impute
+from earlycall.stopping.rule import NEVER, HaltThresholds
+from earlycall.stopping.scored_runs import Played, ScoredRuns, play_default, play_paper
 from earlycall.stopping.settings import Recipe
 
 _LEVELS = (NEVER, 0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.91, 0.89, 0.87, 0.85, 0.82, 0.79, 0.75)
@@ -27,7 +27,7 @@ class Rehearsal(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    thresholds: Thresholds = Thresholds()
+    thresholds: HaltThresholds = HaltThresholds()
     halts: float = 0.0
     coverage: float = 0.0
     accuracy: float | None = None
@@ -45,27 +45,27 @@ class Rehearsal(BaseModel):
 
 @dataclass(frozen=True)
 class _Turn:
-    cohort: Cohort
+    scored: ScoredRuns
     order: np.ndarray
     draws: np.ndarray
 
 
-def choose_thresholds(cohorts: Sequence[Cohort], recipe: Recipe) -> Rehearsal:
+def choose_thresholds(agents_runs: Sequence[ScoredRuns], recipe: Recipe) -> Rehearsal:
     """The thresholds that save the most steps within the recipe's limits. Never halting is a valid answer."""
-    if not cohorts:
+    if not agents_runs:
         return Rehearsal()
-    turns = _turns(cohorts, recipe)
+    turns = _turns(agents_runs, recipe)
     if recipe.name == "paper":
         if recipe.threshold is not None:
-            return _rehearse(turns, recipe, Thresholds(recipe.threshold, recipe.threshold))
-        rows = [partial(Thresholds, success) for success in _LEVELS]
+            return _rehearse(turns, recipe, HaltThresholds(recipe.threshold, recipe.threshold))
+        rows = [partial(HaltThresholds, success) for success in _LEVELS]
     else:
-        later = _LATER_LEVELS if any(len(cohort.logits) for cohort in cohorts) else (NEVER,)
-        rows = [partial(Thresholds, level, level) for level in later]
+        later = _LATER_LEVELS if any(len(scored.logits) for scored in agents_runs) else (NEVER,)
+        rows = [partial(HaltThresholds, level, level) for level in later]
     return max((_loosest(turns, recipe, row) for row in rows), key=lambda rehearsal: rehearsal.steps_saved)
 
 
-def _loosest(turns: list[_Turn], recipe: Recipe, at_level: Callable[[float], Thresholds]) -> Rehearsal:
+def _loosest(turns: list[_Turn], recipe: Recipe, at_level: Callable[[float], HaltThresholds]) -> Rehearsal:
     """The lowest level that meets the limits: found on a grid, then refined by halving."""
     best, low, high = Rehearsal(), _LEVELS[-1], None
     for level in reversed(_LEVELS):
@@ -86,31 +86,31 @@ def _loosest(turns: list[_Turn], recipe: Recipe, at_level: Callable[[float], Thr
     return best
 
 
-def _turns(cohorts: Sequence[Cohort], recipe: Recipe) -> list[_Turn]:
+def _turns(agents_runs: Sequence[ScoredRuns], recipe: Recipe) -> list[_Turn]:
     rng = np.random.default_rng(recipe.seed)
-    runs = sum(len(cohort.steps) for cohort in cohorts)
+    runs = sum(len(scored.steps) for scored in agents_runs)
     orders = 1 if recipe.name == "paper" else int(np.clip(round(_REHEARSED_RUNS / runs), 1, 10))
     return [
-        _Turn(cohort, rng.permutation(len(cohort.steps)), rng.random(len(cohort.steps)))
-        for cohort, _ in itertools.product(cohorts, range(orders))
+        _Turn(scored, rng.permutation(len(scored.steps)), rng.random(len(scored.steps)))
+        for scored, _ in itertools.product(agents_runs, range(orders))
     ]
 
 
-def _rehearse(turns: list[_Turn], recipe: Recipe, thresholds: Thresholds) -> Rehearsal:
+def _rehearse(turns: list[_Turn], recipe: Recipe, thresholds: HaltThresholds) -> Rehearsal:
     totals, gaps = np.zeros(5), []
     for turn in turns:
-        cohort, table = turn.cohort, np.tile(thresholds, (len(turn.order), 1))
+        scored, table = turn.scored, np.tile(thresholds, (len(turn.order), 1))
         if recipe.name == "paper":
-            played = play_paper(cohort, recipe, table)
+            played = play_paper(scored, recipe, table)
         else:
-            played = play_default(cohort, recipe, table, turn.order, turn.draws)
+            played = play_default(scored, recipe, table, turn.order, turn.draws)
         halted = played.halted
-        right = halted & (played.predicted == cohort.resolved)
-        saved = (cohort.steps - played.stop)[halted]
-        totals += halted.sum(), right.sum(), saved.sum(), cohort.steps.sum(), len(halted)
-        gaps.append(_distortion(cohort, played))
+        right = halted & (played.predicted == scored.resolved)
+        saved = (scored.steps - played.stop)[halted]
+        totals += halted.sum(), right.sum(), saved.sum(), scored.steps.sum(), len(halted)
+        gaps.append(_distortion(scored, played))
     halts, right_halts, saved_steps, steps, runs = totals
-    agents = len({id(turn.cohort) for turn in turns})
+    agents = len({id(turn.scored) for turn in turns})
     orders, by_agent = len(turns) / agents, 100 * np.reshape(gaps, (agents, -1)).mean(axis=1)
     return Rehearsal(
         thresholds=thresholds,
@@ -123,9 +123,9 @@ def _rehearse(turns: list[_Turn], recipe: Recipe, thresholds: Thresholds) -> Reh
     )
 
 
-def _distortion(cohort: Cohort, played: Played) -> float:
+def _distortion(scored: ScoredRuns, played: Played) -> float:
     halted = played.halted
-    if cohort.facts is None:
-        return abs(played.predicted[halted].sum() - cohort.resolved[halted].sum()) / len(halted)
-    hindsight = look_back(cohort.facts, np.where(halted, np.nan, cohort.resolved), np.where(halted, played.shift, 0))
-    return abs((expit(hindsight.logits[halted]) - cohort.resolved[halted]).sum()) / len(halted)
+    if scored.facts is None:
+        return abs(played.predicted[halted].sum() - scored.resolved[halted].sum()) / len(halted)
+    imputation = impute(scored.facts, np.where(halted, np.nan, scored.resolved), np.where(halted, played.shift, 0))
+    return abs((expit(imputation.logits[halted]) - scored.resolved[halted]).sum()) / len(halted)

@@ -9,17 +9,17 @@ import polars as pl
 
 from earlycall.errors import InputError
 from earlycall.features import FeatureLayer
-from earlycall.stopping.ability import NO_TASK
+from earlycall.history.ability import NO_TASK
+from earlycall.history.tasks import RunFacts, TaskHistory, fit_history
 from earlycall.stopping.calibration import calibrated
-from earlycall.stopping.channel import SCOPES, Channel, Scope, scope_of
-from earlycall.stopping.cohort import Cohort, look_steps
 from earlycall.stopping.dataset import Dataset
-from earlycall.stopping.history import RunFacts, TaskHistory, fit_history
-from earlycall.stopping.lesson import Lesson, OutOfFold, offset_lesson, paper_lesson
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.prefixes import PrefixTable
+from earlycall.stopping.scored_runs import ScoredRuns, look_steps
 from earlycall.stopping.settings import NO_BACKBONE, PAPER_MIN_STEPS, Recipe
+from earlycall.stopping.submodel import SCOPES, Scope, Submodel, scope_of
 from earlycall.stopping.thresholds import Rehearsal, choose_thresholds
+from earlycall.stopping.training_set import OutOfFold, TrainingSet, offset_training_set, paper_training_set
 from earlycall.trajectories.types import Reference
 
 _MIN_TASKS = 10
@@ -39,7 +39,7 @@ class Trainer:
 
     def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
         self._dataset, self._recipe = dataset, recipe
-        self._lessons: dict[Scope, Lesson] = {}
+        self._training_sets: dict[Scope, TrainingSet] = {}
         self.history: TaskHistory | None = None
         self._as_new: dict[str, RunFacts] = {}
         runs = dataset.runs
@@ -66,21 +66,21 @@ class Trainer:
         return scope_of(task_id, self.history, self._references)
 
     def fit(self, recipe: Recipe, scopes: Collection[Scope] = SCOPES) -> Predictor:
-        channels: dict[Scope, Channel] = {}
+        submodels: dict[Scope, Submodel] = {}
         for scope in scopes:
             if scope == "known" and self.main_scope != "known":
                 continue
             if scope == "unreferenced" and (not self._references or recipe.feature_families == ("reference",)):
                 continue
             if not self._reads_trajectories(recipe):
-                channels[scope] = Channel(self.rehearse(recipe, scope))
+                submodels[scope] = Submodel(self.rehearse(recipe, scope))
                 continue
-            lesson = self._lesson(scope)
-            scores = lesson.cross_fit(recipe)
-            rehearsal = choose_thresholds(self._cohorts(recipe, scope, scores), recipe)
-            channels[scope] = Channel(rehearsal, scores.backbones, lesson.columns, scores.calibration)
+            training_set = self._training_set(scope)
+            scores = training_set.cross_fit(recipe)
+            rehearsal = choose_thresholds(self._agents_runs(recipe, scope, scores), recipe)
+            submodels[scope] = Submodel(rehearsal, scores.backbones, training_set.columns, scores.calibration)
         layer = self._layer if self._reads_trajectories(recipe) else None
-        return Predictor(recipe, self.history, layer, self._references if layer else {}, channels)
+        return Predictor(recipe, self.history, layer, self._references if layer else {}, submodels)
 
     def rehearse(
         self, recipe: Recipe, scope: Scope | None = None, after_fold: Callable[[int, float], None] | None = None
@@ -88,9 +88,9 @@ class Trainer:
         """The best thresholds on out-of-fold scores, and how they did. This is a sweep's objective."""
         scope = scope or self.main_scope
         if not self._reads_trajectories(recipe):
-            return choose_thresholds(self._cohorts(recipe, scope, None) if scope == "known" else [], recipe)
+            return choose_thresholds(self._agents_runs(recipe, scope, None) if scope == "known" else [], recipe)
         return choose_thresholds(
-            self._cohorts(recipe, scope, self._lesson(scope).cross_fit(recipe, after_fold)), recipe
+            self._agents_runs(recipe, scope, self._training_set(scope).cross_fit(recipe, after_fold)), recipe
         )
 
     def _reads_trajectories(self, recipe: Recipe) -> bool:
@@ -127,18 +127,22 @@ class Trainer:
         steps = [np.arange(count + 1) for count in runs["steps"]]
         return PrefixTable.build(self._layer, self._dataset.corpus, runs["row"].to_numpy(), steps)
 
-    def _lesson(self, scope: Scope) -> Lesson:
-        if scope not in self._lessons:
+    def _training_set(self, scope: Scope) -> TrainingSet:
+        if scope not in self._training_sets:
             layer, families = self._layer, np.array(self._layer.families)
             usable = families != "reference" if scope == "unreferenced" or not self._references else families != ""
             if scope == "known":  # Here the new thing is the agent, so features must carry across scaffolds.
                 usable &= layer.portable | (families == "text")
             parts = (self._dataset.runs, self._table, np.flatnonzero(usable), self._recipe)
-            lesson = (
-                offset_lesson(*parts, self._offsets(scope), layer.directions) if self.history else paper_lesson(*parts)
+            training_set = (
+                offset_training_set(*parts, self._offsets(scope), layer.directions)
+                if self.history
+                else paper_training_set(*parts)
             )
-            self._lessons[scope] = replace(lesson, weights=lesson.weights * self._scored_runs(scope)[self._table.run])
-        return self._lessons[scope]
+            self._training_sets[scope] = replace(
+                training_set, weights=training_set.weights * self._scored_runs(scope)[self._table.run]
+            )
+        return self._training_sets[scope]
 
     def _agents(self) -> list[tuple[str, np.ndarray]]:
         """Each agent's places in `results`, where the runs come first."""
@@ -165,7 +169,7 @@ class Trainer:
             logits[places] = facts.logits_in_turn(self.history.ability_variance, resolved[places], order)
         return logits[: len(self._dataset.runs)]
 
-    def _cohorts(self, recipe: Recipe, scope: Scope, scores: OutOfFold | None) -> list[Cohort]:
+    def _agents_runs(self, recipe: Recipe, scope: Scope, scores: OutOfFold | None) -> list[ScoredRuns]:
         results, runs = self._dataset.results, len(self._dataset.runs)
         resolved, steps = results["resolved"].to_numpy(), results["steps"].fill_null(1).to_numpy()
         # An outcome table may hold votes over many trials, which are easier to predict than single runs.
@@ -179,7 +183,7 @@ class Trainer:
             firsts = np.flatnonzero(self._table.step == 0)
             for run in np.flatnonzero(read):
                 looks[run] = logits[firsts[run] + look_steps(steps[run], recipe)]
-        cohorts = []
+        agents_runs = []
         for agent, places in self._agents():
             facts, kept = self._facts(agent, len(places), scope), usable[places]
             if facts is not None and scope == "known":
@@ -188,5 +192,7 @@ class Trainer:
                 rows = places[kept]
                 spread = self.history.ability_variance if self.history else 1.0
                 chosen = [looks[row] for row in rows]
-                cohorts.append(Cohort.of(resolved[rows], steps[rows], chosen, facts and facts.select(kept), spread))
-        return cohorts
+                agents_runs.append(
+                    ScoredRuns.of(resolved[rows], steps[rows], chosen, facts and facts.select(kept), spread)
+                )
+        return agents_runs

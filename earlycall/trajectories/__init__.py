@@ -1,1 +1,1 @@
-"""Runs and steps, the benchmark folder, and one reader for each harness format."""
+"""Runs and steps, and the benchmark folder that holds them."""

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from earlycall.cli.eet import app
 from earlycall.experience import Chat, Endpoint
-from earlycall.experiments.eet.study import fit_eet_predictor
+from earlycall.experience.tuning.study import fit_eet_predictor
 from earlycall.stopping.dataset import Dataset
 from earlycall.trajectories.simulate import write_simulated_benchmark
 

@@ -20,10 +20,10 @@ from earlycall.experience import (
     Retriever,
     Thresholds,
 )
-from earlycall.harnesses.eet_agent import EETAgent
-from earlycall.harnesses.eet_patch import GitPatch, PatchError
-from earlycall.harnesses.entry import Status
-from earlycall.harnesses.ledger import Ledger
+from earlycall.experience.agent import EETAgent
+from earlycall.experience.patch import GitPatch, PatchError
+from earlycall.ledger.entry import Status
+from earlycall.ledger.store import Ledger
 from tests.experience.builders import Scripted, record
 
 ISSUE = "add returns the wrong sum"

@@ -20,14 +20,14 @@ from earlycall.experience import (
     build_base,
     select_patch,
 )
-from earlycall.experiments.eet.candidates import SelectionReplay, group_rollouts
-from earlycall.experiments.eet.comparison import compare_jobs
-from earlycall.experiments.eet.milestones import MilestoneReplay
-from earlycall.experiments.eet.scoring import score_with_predictor
-from earlycall.experiments.eet.study import predictor_folds
-from earlycall.experiments.eet.traces import Scored, Scores, Trace
-from earlycall.experiments.eet.tune_job import Tuned
-from earlycall.experiments.eet.tuning import Goal, fit_ranking, tune
+from earlycall.experience.tuning.candidates import SelectionReplay, group_rollouts
+from earlycall.experience.tuning.comparison import compare_jobs
+from earlycall.experience.tuning.job import Tuned
+from earlycall.experience.tuning.milestones import MilestoneReplay
+from earlycall.experience.tuning.scoring import score_with_predictor
+from earlycall.experience.tuning.search import Goal, fit_ranking, tune
+from earlycall.experience.tuning.study import predictor_folds
+from earlycall.experience.tuning.traces import Scored, Scores, Trace
 from earlycall.stopping.decision import Action
 from earlycall.stopping.predictor import Predictor
 from earlycall.trajectories.folder import BenchmarkFolder

@@ -13,13 +13,13 @@ import polars as pl
 import pytest
 
 from earlycall.errors import InputError
-from earlycall.experiments.evaluate_job import evaluate_folder
-from earlycall.experiments.evaluation import Experiment, evaluate
-from earlycall.experiments.given_scores import measure_scores
-from earlycall.experiments.metrics import halting_figures, usage_figures
-from earlycall.experiments.protocols import splits
-from earlycall.experiments.replay import estimate_rates, replay, score_held_out
-from earlycall.experiments.results import saved_at
+from earlycall.experiments.replay.evaluation import Experiment, evaluate
+from earlycall.experiments.replay.given_scores import measure_scores
+from earlycall.experiments.replay.job import evaluate_folder
+from earlycall.experiments.replay.metrics import halting_figures, usage_figures
+from earlycall.experiments.replay.protocols import splits
+from earlycall.experiments.replay.runs import estimate_rates, replay, score_held_out
+from earlycall.experiments.tracking.results import saved_at
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor

@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 from scipy.special import expit
 
-from earlycall.experiments.evaluation import Experiment, evaluate
-from earlycall.experiments.replay import run_records
+from earlycall.experiments.replay.evaluation import Experiment, evaluate
+from earlycall.experiments.replay.runs import run_records
+from earlycall.reports.halted_score import estimate_score
 from earlycall.stopping.dataset import Dataset
-from earlycall.stopping.score import estimate_score
 from earlycall.stopping.settings import Recipe
 
 TASKS = 400

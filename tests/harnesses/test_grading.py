@@ -5,7 +5,7 @@ import pytest
 
 from earlycall.errors import InputError
 from earlycall.harnesses import Monitor
-from earlycall.harnesses.grading import GradeFiles, record_grades
+from earlycall.ledger.grading import GradeFiles, record_grades
 from earlycall.trajectories.folder import BenchmarkFolder
 from tests.harnesses.scripted import ScriptedModel, earlycall, messages, play
 

@@ -11,7 +11,7 @@ from inspect_ai.tool import tool
 
 from earlycall.harnesses import Monitor
 from earlycall.harnesses.inspect_hook import monitored
-from earlycall.harnesses.ledger import Ledger
+from earlycall.ledger.store import Ledger
 from earlycall.trajectories.folder import BenchmarkFolder
 from tests.harnesses.scripted import ScriptedModel, earlycall, served
 

@@ -7,7 +7,7 @@ import pytest
 
 from earlycall.errors import EarlycallError
 from earlycall.harnesses import Monitor
-from earlycall.harnesses.ledger import Ledger
+from earlycall.ledger.store import Ledger
 from tests.harnesses.scripted import ScriptedModel, messages, play
 
 WORKER = """

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from earlycall.experiments.replay import replay_live
+from earlycall.experiments.replay.runs import replay_live
 from earlycall.harnesses import Monitor
 from earlycall.stopping.decision import Grade
 from earlycall.stopping.predictor import Predictor

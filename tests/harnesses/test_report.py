@@ -7,10 +7,10 @@ import pytest
 
 from earlycall.errors import InputError
 from earlycall.harnesses import Monitor
-from earlycall.harnesses.grading import GradeFiles
-from earlycall.harnesses.report import build_report
-from earlycall.harnesses.report_page import render_page
-from earlycall.harnesses.report_text import headline, verdict
+from earlycall.ledger.grading import GradeFiles
+from earlycall.reports.page import render_page
+from earlycall.reports.report import build_report
+from earlycall.reports.text import headline, verdict
 from tests.harnesses.scripted import ScriptedModel, earlycall, messages, play
 
 HALTS = {"pass": (2, True), "fail": (0, False)}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from earlycall.harnesses.ledger import Ledger
+from earlycall.ledger.store import Ledger
 from earlycall.trajectories.folder import BenchmarkFolder
 from tests.harnesses.scripted import ScriptedModel, completion, earlycall, json_server, served
 

@@ -6,11 +6,11 @@ import polars as pl
 import pytest
 
 from earlycall.errors import InputError, StoredFormatError
-from earlycall.experiments.replay import replay_live, score_held_out
-from earlycall.stopping.cohort import FINISHED, grades_arrived, play_default, play_paper
+from earlycall.experiments.replay.runs import replay_live, score_held_out
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.decision import Action, Grade
 from earlycall.stopping.predictor import Predictor
+from earlycall.stopping.scored_runs import FINISHED, grades_arrived, play_default, play_paper
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor
 from earlycall.trajectories.folder import BenchmarkFolder
@@ -57,9 +57,9 @@ def test_live_runs_halt_where_the_replay_says(predictor, simulated_dataset, new_
     rng, recipe = np.random.default_rng(1), predictor.recipe
     order = rng.permutation(len(new_runs))
     if recipe.name == "paper":
-        played = play_paper(held.cohort, recipe, held.thresholds)
+        played = play_paper(held.scored, recipe, held.thresholds)
     else:
-        played = play_default(held.cohort, recipe, held.thresholds, order, rng.random(len(order)))
+        played = play_default(held.scored, recipe, held.thresholds, order, rng.random(len(order)))
     assert 0 < played.halted.sum() < len(order)
 
     for index, arrived in zip(order, grades_arrived(len(order), recipe), strict=True):

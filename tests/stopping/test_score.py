@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earlycall.errors import InputError
+from earlycall.reports.halted_score import RunRecord, compare_scores, estimate_score
 from earlycall.stopping.decision import is_audited
 from earlycall.stopping.rule import FAILURE, NEVER, NO_CALL, SUCCESS, call, for_run
-from earlycall.stopping.score import RunRecord, compare_scores, estimate_score
 
 
 def graded(count, resolved, name="g"):

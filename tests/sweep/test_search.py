@@ -3,8 +3,8 @@ import pytest
 from optuna.trial import TrialState
 from pydantic import SecretStr
 
-from earlycall.experiments.sweep.examiner import Examiner
-from earlycall.experiments.sweep.held_out import HeldOut
+from earlycall.experiments.sweep.evaluator import SplitEvaluator
+from earlycall.experiments.sweep.held_out import SweepSplit
 from earlycall.experiments.sweep.search import Search
 from earlycall.experiments.sweep.storage import open_storage, storage_url
 from earlycall.stopping.settings import Recipe
@@ -14,8 +14,8 @@ RECIPE = Recipe(backbone="logistic", families=("behaviour",), folds=3, accuracy=
 
 @pytest.fixture(scope="module")
 def examined(dataset):
-    held_out = HeldOut.choose(dataset, None, (), 0)
-    return Examiner(held_out.split(dataset), 1), held_out
+    held_out = SweepSplit.choose(dataset, None, (), 0)
+    return SplitEvaluator(held_out.split(dataset), 1), held_out
 
 
 @pytest.fixture

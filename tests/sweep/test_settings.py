@@ -4,7 +4,7 @@ import pytest
 from pydantic import SecretStr
 
 from earlycall.errors import EarlycallError, InputError, MissingExtraError
-from earlycall.experiments.sweep.comparison import Comparison
+from earlycall.experiments.sweep.comparison import MethodComparison
 from earlycall.experiments.sweep.settings import Sweep, parameters_by_backbone
 from earlycall.experiments.sweep.storage import open_storage, storage_url
 from earlycall.stopping.settings import Recipe
@@ -58,6 +58,6 @@ def test_a_bad_storage_url_is_refused_without_its_password(url):
 
 
 def test_names_stay_text_in_markdown():
-    text = Comparison("t", "<img src=x>, [a](b)\n# c", 0.95, {}, rows={"a|*b*": {"coverage": 0.5}}).markdown()
+    text = MethodComparison("t", "<img src=x>, [a](b)\n# c", 0.95, {}, rows={"a|*b*": {"coverage": 0.5}}).markdown()
     assert r"| a\|\*b\* | 50.0% |" in text
     assert r"\<img src=x\>, \[a\](b) \# c" in text

@@ -6,11 +6,11 @@ from typer.testing import CliRunner
 
 from earlycall.cli import build_app
 from earlycall.errors import InputError
-from earlycall.experiments.ablation import ablate_folder
-from earlycall.experiments.evaluation import Experiment, evaluate
+from earlycall.experiments.replay.evaluation import Experiment, evaluate
+from earlycall.experiments.sweep.ablation import ablate_folder
 from earlycall.experiments.sweep.job import sweep_folder
 from earlycall.experiments.sweep.settings import Sweep
-from earlycall.experiments.tables import HEADLINE
+from earlycall.experiments.tracking.tables import HEADLINE
 from earlycall.registry import load_predictor
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor

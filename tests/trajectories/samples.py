@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from earlycall.trajectories.folder import BenchmarkFolder
-from earlycall.trajectories.importer import ImportSettings, import_runs
+from earlycall.trajectories.importer.job import ImportSettings, import_runs
 
 TASK = "acme__shop-101"
 PROMPT = "Fix the cart."

@@ -2,7 +2,7 @@ import pytest
 
 from earlycall.errors import InputError
 from earlycall.trajectories.folder import BenchmarkFolder
-from earlycall.trajectories.labels import HALTED
+from earlycall.trajectories.importer.labels import HALTED
 from earlycall.trajectories.types import Outcome
 from tests.trajectories.samples import TASK, imported, mini, report, tau2, write
 

@@ -1,6 +1,6 @@
 import pytest
 
-from earlycall.trajectories.labels import HALTED, read_labels
+from earlycall.trajectories.importer.labels import HALTED, read_labels
 from tests.trajectories import samples
 from tests.trajectories.samples import TASK, atif, imported, lay_out, says, trial
 

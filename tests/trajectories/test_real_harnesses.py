@@ -5,7 +5,7 @@ import json
 import pytest
 
 from earlycall.trajectories.dialects.mini import from_mini
-from earlycall.trajectories.labels import HALTED, read_labels
+from earlycall.trajectories.importer.labels import HALTED, read_labels
 from earlycall.trajectories.types import Usage
 from tests.trajectories.samples import PROMPT, TASK, chat, imported, write
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from earlycall.trajectories.folder import BenchmarkFolder
-from earlycall.trajectories.importer import ImportSettings, import_runs
+from earlycall.trajectories.importer.job import ImportSettings, import_runs
 from earlycall.trajectories.summary import summarise
 
 LABELS = {"1": True, "0": False, "": None}

@@ -13,9 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from earlycall.errors import InputError
-from earlycall.experiments.metrics import Figures
-from earlycall.experiments.plots import draw_savings, new_plot
-from earlycall.experiments.tables import HEADLINE, cell, markdown_table
+from earlycall.experiments.replay.metrics import Metrics
+from earlycall.experiments.tracking.plots import draw_savings, new_plot
+from earlycall.experiments.tracking.tables import HEADLINE, cell, markdown_table
 
 FORMAT = 1
 _MAX_DESCRIPTION = 5000
@@ -26,13 +26,13 @@ _COLUMNS = {key: key.replace("_", " ") for key in HEADLINE} | {
 
 
 @dataclass
-class Comparison:
+class MethodComparison:
     title: str
     held_out: str
     target: float
     settings: dict[str, Any]
-    rows: dict[str, Figures] = field(default_factory=dict)
-    curves: dict[str, list[Figures]] = field(default_factory=dict)
+    rows: dict[str, Metrics] = field(default_factory=dict)
+    curves: dict[str, list[Metrics]] = field(default_factory=dict)
     parameters: dict[str, dict[str, Any]] = field(default_factory=dict)
     winner: str | None = None
     notes: list[str] = field(default_factory=list)

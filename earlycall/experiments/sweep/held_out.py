@@ -10,14 +10,14 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict
 
 from earlycall.errors import InputError
-from earlycall.experiments.protocols import Protocol, Split, splits
+from earlycall.experiments.replay.protocols import Protocol, Split, splits
 from earlycall.stopping.dataset import Dataset
 
 FORMAT = 1
 _ONE_IN = 3
 
 
-class HeldOut(BaseModel):
+class SweepSplit(BaseModel):
     """Kept on each registered version, so that the gate can use the same runs again."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")

@@ -8,17 +8,17 @@ from typing import Any
 
 import mlflow
 
-from earlycall.experiments.evaluation import Progress
 from earlycall.experiments.progress import Narrator
-from earlycall.experiments.promotion import register_and_promote
+from earlycall.experiments.replay.evaluation import Progress
 from earlycall.experiments.sweep import runs, standings
-from earlycall.experiments.sweep.comparison import Comparison, prepare_output
-from earlycall.experiments.sweep.examiner import Examiner
-from earlycall.experiments.sweep.held_out import HeldOut
+from earlycall.experiments.sweep.comparison import MethodComparison, prepare_output
+from earlycall.experiments.sweep.evaluator import SplitEvaluator
+from earlycall.experiments.sweep.held_out import SweepSplit
+from earlycall.experiments.sweep.promotion import register_and_promote
 from earlycall.experiments.sweep.search import Search, Trial
 from earlycall.experiments.sweep.settings import Sweep
 from earlycall.experiments.sweep.storage import open_storage, storage_errors, storage_url
-from earlycall.experiments.tracking import log_evaluation
+from earlycall.experiments.tracking.evaluations import log_evaluation
 from earlycall.registry import Verdict
 from earlycall.registry.store import store_errors
 from earlycall.stopping.dataset import Dataset
@@ -29,7 +29,7 @@ from earlycall.trajectories.folder import BenchmarkFolder
 @dataclass(frozen=True)
 class SweepResult:
     run_id: str
-    comparison: Comparison
+    comparison: MethodComparison
     verdict: Verdict | None
 
 
@@ -37,8 +37,8 @@ class SweepResult:
 class _Plan:
     sweep: Sweep
     dataset: Dataset
-    held_out: HeldOut
-    examiner: Examiner
+    held_out: SweepSplit
+    evaluator: SplitEvaluator
     searches: list[Search]
     notes: list[str]
 
@@ -47,10 +47,10 @@ def sweep_folder(folder: Path, sweep: Sweep, out: Path | None = None) -> SweepRe
     name, narrate = sweep.model_name(BenchmarkFolder(folder).name), Narrator()
     prepare_output(out)
     plan = _plan(folder, sweep, narrate)
-    sweep, dataset, examiner = plan.sweep, plan.dataset, plan.examiner
+    sweep, dataset, evaluator = plan.sweep, plan.dataset, plan.evaluator
     title = f"{dataset.name}: {sweep.recipe.name} recipe, {plan.held_out.protocol}"
     settings = _settings(plan)
-    comparison = Comparison(title, examiner.split.name, sweep.recipe.accuracy, settings, notes=plan.notes)
+    comparison = MethodComparison(title, evaluator.split.name, sweep.recipe.accuracy, settings, notes=plan.notes)
     with runs.parent_run(f"sweep {title}", dataset) as parent, storage_errors(storage_url(sweep.storage)):
         entries = _compete(plan, parent, narrate)
         winner = standings.choose_winner(entries, sweep.max_overhead_ms, comparison.notes.append)
@@ -60,7 +60,7 @@ def sweep_folder(folder: Path, sweep: Sweep, out: Path | None = None) -> SweepRe
         comparison.notes += winner.evaluation.notes
         evaluation = replace(winner.evaluation, baselines={}, baseline_curves={})
         if sweep.baselines:
-            standings.add_baselines(comparison, evaluation, examiner, narrate)
+            standings.add_baselines(comparison, evaluation, evaluator, narrate)
         log_evaluation(parent, evaluation, settings | runs.recipe_settings(evaluation.recipe))
         runs.log_search_figures(parent, winner.trial)
         mlflow.set_tag("winner", winner.label)
@@ -68,7 +68,7 @@ def sweep_folder(folder: Path, sweep: Sweep, out: Path | None = None) -> SweepRe
         try:
             if sweep.registers:
                 verdict, remarks = register_and_promote(
-                    name, dataset, evaluation.recipe, plan.held_out, examiner, sweep.max_overhead_ms, narrate
+                    name, dataset, evaluation.recipe, plan.held_out, evaluator, sweep.max_overhead_ms, narrate
                 )
                 comparison.notes += [str(verdict), *remarks]
                 mlflow.set_tags({"model_version": verdict.version, "promoted": verdict.promoted})
@@ -102,23 +102,23 @@ def _plan(folder: Path, sweep: Sweep, narrate: Narrator) -> _Plan:
     storage = open_storage(url, sweep.heartbeat)
     # With text whatever the recipe: the paper baseline reads it, and so may the champion.
     dataset = narrate.load(folder, text=True)
-    held_out = HeldOut.choose(dataset, sweep.protocol, sweep.hold_out, sweep.recipe.seed)
-    examiner = Examiner(held_out.split(dataset), sweep.orders)
-    narrate(f"holding out {examiner.split.name} ({held_out.protocol})")
+    held_out = SweepSplit.choose(dataset, sweep.protocol, sweep.hold_out, sweep.recipe.seed)
+    evaluator = SplitEvaluator(held_out.split(dataset), sweep.orders)
+    narrate(f"holding out {evaluator.split.name} ({held_out.protocol})")
     budgets = {backbone: sweep.budget(backbone) for backbone in sweep.backbones}
-    if not examiner.reads_trajectories(sweep.recipe):
+    if not evaluator.reads_trajectories(sweep.recipe):
         advice = " With few agents, --protocol new-task can learn from theirs." * (not dataset.runs.is_empty())
         note(f"The training data has too few runs for a backbone, so the model is task history alone.{advice}")
         budgets = {NO_BACKBONE: 1}
     with storage_errors(url):
-        searches = [Search(storage, examiner, held_out, sweep.untuned(name), n) for name, n in budgets.items()]
+        searches = [Search(storage, evaluator, held_out, sweep.untuned(name), n) for name, n in budgets.items()]
     for search in searches:
         earlier = sum(trial.state != "lost" for trial in search.trials())
         narrate(f"study {search.study.study_name}: {earlier} of {budgets[search.backbone]} trials are done")
-    return _Plan(sweep, dataset, held_out, examiner, searches, notes)
+    return _Plan(sweep, dataset, held_out, evaluator, searches, notes)
 
 
-def _compete(plan: _Plan, parent: str, progress: Progress) -> list[standings.Entry]:
+def _compete(plan: _Plan, parent: str, progress: Progress) -> list[standings.Standing]:
     entries = []
     with ExitStack() as stack:
         children = {search: stack.enter_context(runs.child_run(parent, search.backbone)) for search in plan.searches}
@@ -130,7 +130,7 @@ def _compete(plan: _Plan, parent: str, progress: Progress) -> list[standings.Ent
                 search.run(partial(_report, search, progress), wait=wait)
         for search, child in children.items():
             runs.log_missing_trials(search, child)
-            *untuned, best = standings.enter(search, plan.examiner, progress)
+            *untuned, best = standings.enter(search, plan.evaluator, progress)
             _log_entry(child, best, plan)
             for entry in untuned:
                 with runs.child_run(parent, entry.label) as run_id:
@@ -139,7 +139,7 @@ def _compete(plan: _Plan, parent: str, progress: Progress) -> list[standings.Ent
     return entries
 
 
-def _log_entry(run_id: str, entry: standings.Entry, plan: _Plan) -> None:
+def _log_entry(run_id: str, entry: standings.Standing, plan: _Plan) -> None:
     mlflow.MlflowClient().update_run(run_id, name=entry.label)
     settings = _settings(plan) | runs.recipe_settings(entry.evaluation.recipe) | {"best_trial": entry.trial.number}
     log_evaluation(run_id, entry.evaluation, settings)

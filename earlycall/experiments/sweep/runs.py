@@ -12,7 +12,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from earlycall.errors import InputError
 from earlycall.experiments.sweep.search import Search, Trial
-from earlycall.experiments.tracking import log_figures, log_settings, tracked_run
+from earlycall.experiments.tracking.evaluations import log_figures, log_settings, tracked_run
 from earlycall.registry.store import is_absent, open_store, store_errors
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.settings import Recipe

@@ -16,9 +16,9 @@ from pydantic import BaseModel
 from earlycall import __version__
 from earlycall.backbones import backbone_class
 from earlycall.backbones.heads import TwoHeads
-from earlycall.experiments.metrics import Figures
-from earlycall.experiments.sweep.examiner import Examiner
-from earlycall.experiments.sweep.held_out import HeldOut
+from earlycall.experiments.replay.metrics import Metrics
+from earlycall.experiments.sweep.evaluator import SplitEvaluator
+from earlycall.experiments.sweep.held_out import SweepSplit
 from earlycall.stopping.settings import NO_BACKBONE, Recipe
 
 _RANDOM_TRIALS = 5
@@ -30,7 +30,7 @@ class Trial(BaseModel):
     untuned: bool
     parameters: dict[str, Any]
     state: Literal["complete", "pruned", "lost"] = "lost"
-    figures: Figures = {}
+    figures: Metrics = {}
     """Out of fold. A pruned trial has only the log loss of the folds that it reached."""
     began: float
     ended: float | None = None
@@ -44,14 +44,14 @@ class Trial(BaseModel):
 
 class Search:
     def __init__(
-        self, storage: RDBStorage, examiner: Examiner, held_out: HeldOut, untuned: Recipe, budget: int
+        self, storage: RDBStorage, evaluator: SplitEvaluator, held_out: SweepSplit, untuned: Recipe, budget: int
     ) -> None:
         self.untuned, self.backbone = untuned, untuned.backbone
-        self._examiner, self._budget, self._grace = examiner, budget, storage.grace_period or 0
+        self._evaluator, self._budget, self._grace = evaluator, budget, storage.grace_period or 0
         self._unstarted: dict[int, float] = {}
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         # Trials are comparable only if all of this is the same. The budget may differ, which extends a study.
-        data = examiner.split.train
+        data = evaluator.split.train
         identity = f"{__version__} {data.fingerprint} {held_out.model_dump_json()} {untuned.model_dump_json()}"
         self.study = optuna.create_study(
             storage=storage,
@@ -119,9 +119,9 @@ class Search:
 
         try:
             if untuned and self.backbone != NO_BACKBONE and backbone_class(self.backbone).reads_text:
-                rehearsal = self._examiner.rehearse_and_keep(recipe)
+                rehearsal = self._evaluator.rehearse_and_keep(recipe)
             else:
-                rehearsal = self._examiner.rehearse(recipe, after_fold)
+                rehearsal = self._evaluator.rehearse(recipe, after_fold)
         except optuna.TrialPruned:
             record.state = "pruned"
         else:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from earlycall.backbones import BUILT_IN, backbone_class
 from earlycall.errors import InputError, MissingExtraError
-from earlycall.experiments.protocols import Protocol
+from earlycall.experiments.replay.protocols import Protocol
 from earlycall.stopping.settings import Recipe
 
 VECTOR_BACKBONES = ("lightgbm", "logistic", "mlp")

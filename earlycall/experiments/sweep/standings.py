@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from earlycall.errors import InputError
-from earlycall.experiments import baselines
-from earlycall.experiments.evaluation import Evaluation, Progress
-from earlycall.experiments.sweep.comparison import Comparison
-from earlycall.experiments.sweep.examiner import Examiner
+from earlycall.experiments.replay import baselines
+from earlycall.experiments.replay.evaluation import Evaluation, Progress
+from earlycall.experiments.sweep.comparison import MethodComparison
+from earlycall.experiments.sweep.evaluator import SplitEvaluator
 from earlycall.experiments.sweep.search import Search, Trial
 from earlycall.stopping.settings import NO_BACKBONE, Recipe
 
@@ -15,13 +15,13 @@ _BASELINE_LABELS = {"history": "history alone", "paper": "paper recipe at 0.95"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class Standing:
     label: str
     trial: Trial
     evaluation: Evaluation
 
 
-def enter(search: Search, examiner: Examiner, progress: Progress) -> list[Entry]:
+def enter(search: Search, evaluator: SplitEvaluator, progress: Progress) -> list[Standing]:
     """A backbone's untuned defaults and then, if the search had a choice, its best trial."""
     trials = search.trials()
     complete = [trial for trial in trials if trial.state == "complete"]
@@ -32,14 +32,14 @@ def enter(search: Search, examiner: Examiner, progress: Progress) -> list[Entry]
     entries = []
     for label, trial in chosen.items():
         progress(f"measuring {label} on the held-out data")
-        entries.append(Entry(label, trial, examiner.measure(search.recipe(trial))))
+        entries.append(Standing(label, trial, evaluator.measure(search.recipe(trial))))
     return entries
 
 
-def choose_winner(entries: Sequence[Entry], max_overhead_ms: float, note: Callable[[str], None]) -> Entry:
+def choose_winner(entries: Sequence[Standing], max_overhead_ms: float, note: Callable[[str], None]) -> Standing:
     """By out-of-fold figures. Of the held-out figures only the timing counts, which depends on no label."""
 
-    def quick(entry: Entry) -> bool:
+    def quick(entry: Standing) -> bool:
         return (entry.evaluation.figures["overhead_p50_ms"] or 0) <= max_overhead_ms
 
     best = max(entries, key=lambda entry: entry.trial.merit)
@@ -49,20 +49,22 @@ def choose_winner(entries: Sequence[Entry], max_overhead_ms: float, note: Callab
     return winner
 
 
-def add_entries(comparison: Comparison, entries: Sequence[Entry]) -> None:
+def add_entries(comparison: MethodComparison, entries: Sequence[Standing]) -> None:
     for entry in entries:
         searched = {f"search_{key}": value for key, value in entry.trial.figures.items()}
         comparison.rows[entry.label] = entry.evaluation.figures | searched
         comparison.parameters[entry.label] = entry.trial.parameters
 
 
-def add_baselines(comparison: Comparison, winner: Evaluation, examiner: Examiner, progress: Progress) -> None:
+def add_baselines(
+    comparison: MethodComparison, winner: Evaluation, evaluator: SplitEvaluator, progress: Progress
+) -> None:
     """To the comparison, and to the winner's evaluation, under the names that `earlycall evaluate` gives them."""
-    recipe, parts = winner.recipe, [examiner.split]
+    recipe, parts = winner.recipe, [evaluator.split]
     for name, other in _baseline_recipes(recipe).items():
         progress(f"measuring the {name} baseline")
         try:
-            evaluation = examiner.measure(other)
+            evaluation = evaluator.measure(other)
         except InputError as error:
             comparison.notes.append(f"No {name} baseline: {error}.")
             continue

@@ -1,0 +1,47 @@
+"""`earlycall grade` and `earlycall export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from earlycall.cli.options import GradedAgent, Grades, LedgerFile, PassMark, RewardKey, grade_files, say
+
+app = typer.Typer()
+
+
+@app.command()
+def grade(
+    ledger: LedgerFile,
+    grades: Annotated[list[Path], Argument(help="SWE-bench reports, Harbor jobs, Inspect logs or CSVs.")],
+    agent: GradedAgent = None,
+    rollout: Annotated[str | None, Option(help="The rollout that the grades are of, where they name none.")] = None,
+    reward_key: RewardKey = None,
+    pass_mark: PassMark = 1.0,
+) -> None:
+    """Record a harness's grades in a ledger. Runs that start later learn from them."""
+    from earlycall.ledger.grading import record_grades
+    from earlycall.ledger.store import Ledger
+
+    say(*record_grades(Ledger(ledger), grade_files(grades, reward_key, pass_mark, agent, rollout)).summary())
+
+
+@app.command()
+def export(
+    ledger: LedgerFile,
+    out: Annotated[Path, Option(help="The benchmark folder to add the runs to.")],
+    grades: Grades = None,
+    agent: Annotated[str | None, Option(help="The agent's name in the folder. By default the ledger's.")] = None,
+    reward_key: RewardKey = None,
+    pass_mark: PassMark = 1.0,
+) -> None:
+    """Add a ledger's finished, graded runs to a benchmark folder, for the next model to learn from."""
+    from earlycall.ledger.export import export_runs
+    from earlycall.ledger.grading import graded_entries
+    from earlycall.ledger.store import Ledger
+
+    opened = Ledger(ledger)
+    entries, grading = graded_entries(opened, grade_files(grades, reward_key, pass_mark))
+    counts = export_runs(opened, entries, out, agent)
+    say(*(f"{count} {what}" for what, count in sorted(counts.items())), *grading.warnings)

@@ -1,0 +1,55 @@
+"""`earlycall report`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from earlycall.cli.options import GradedAgent, Grades, LedgerFile, PassMark, RewardKey, grade_files
+from earlycall.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    ledger: LedgerFile,
+    other: Annotated[Path | None, Argument(help="A second agent's ledger, to compare with.")] = None,
+    grades: Grades = None,
+    other_grades: Annotated[list[Path] | None, Option(help="Repeatable: the second agent's grades.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the tables.")] = False,
+    html: Annotated[Path | None, Option(help="Also write one self-contained page.")] = None,
+    mlflow: Annotated[bool, Option("--mlflow", help="Also log the report to MLflow.")] = False,
+    agent: GradedAgent = None,
+    reward_key: RewardKey = None,
+    pass_mark: PassMark = 1.0,
+) -> None:
+    """The score, how sure it is and what was saved. With two ledgers, whether one agent is better."""
+    from rich.console import Console
+
+    from earlycall.ledger.store import Ledger
+    from earlycall.reports.report import build_report
+    from earlycall.reports.text import for_terminal
+
+    if other_grades and not other:
+        raise InputError("--other-grades needs a second ledger")
+    sources = [(Ledger(ledger), grade_files(grades, reward_key, pass_mark, agent))]
+    result = build_report(
+        [*sources, (Ledger(other), grade_files(other_grades, reward_key, pass_mark))] if other else sources
+    )
+    if as_json:
+        typer.echo(result.model_dump_json(indent=2))
+    else:
+        Console().print(*for_terminal(result), sep="\n")
+    if html:
+        from earlycall.reports.page import write_page
+
+        write_page(result, html)
+    if mlflow:
+        from earlycall.experiments.tracking.ledgers import log_report
+
+        with redirect_stdout(sys.stderr):  # MLflow prints links, which would spoil the JSON.
+            typer.echo(f"Logged to MLflow as run {' and '.join(log_report(result))}.")

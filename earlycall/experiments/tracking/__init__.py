@@ -1,0 +1,1 @@
+"""Writes an experiment's figures out: to MLflow, files, plots and tables."""

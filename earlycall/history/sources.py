@@ -1,0 +1,100 @@
+"""Finds a history in whatever the user named."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from earlycall.errors import InputError, StoredFormatError
+from earlycall.history.catalogue import BUILT_IN, built_in_file
+from earlycall.history.known import History
+from earlycall.history.profiles import TaskProfiles
+from earlycall.model_uri import local_model
+from earlycall.trajectories.types import Outcome, Problem, Run
+
+MODEL_FILE = "history.json"
+
+
+def load_history(source: Path | str) -> History:
+    """A path that exists comes before a built-in name."""
+    path = local_model(source)
+    if (path / "MLmodel").is_file():
+        path = path / "artifacts" / "predictor"
+    if (path / MODEL_FILE).is_file():
+        return _saved(path / MODEL_FILE)
+    if (path / "predictor.json").is_file():
+        return _from_task_easiness(path, str(source))
+    if path.is_file():
+        return _saved(path) if path.suffix.lower() == ".json" else _from_table(path)
+    built_in = built_in_file(str(source))
+    if path.is_dir() and str(source):
+        try:
+            return _from_folder(path)
+        except InputError:
+            # A harness's output folder is often named after its benchmark.
+            if built_in is None or any(path.glob("outcomes.csv")) or any(path.glob("benchmark.json")):
+                raise
+    if built_in is None:
+        raise InputError(f"{str(source)!r} is no folder, file or built-in history. Built in: {', '.join(BUILT_IN)}")
+    return _saved(built_in)
+
+
+def _read_json(file: Path) -> Any:
+    try:
+        return json.loads(file.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise StoredFormatError(f"{file} is damaged: it is not JSON") from error
+
+
+def _saved(file: Path) -> History:
+    stored = _read_json(file)
+    if not isinstance(stored, dict) or "format_version" not in stored:
+        raise InputError(f"{file} is not a saved history. Make a benchmark folder from it with `earlycall import`")
+    return History.from_dict(stored, str(file))
+
+
+def _from_table(file: Path) -> History:
+    from earlycall.trajectories.outcomes import read_outcomes
+
+    return _from_outcomes(file, file.stem, *read_outcomes(file))
+
+
+def _from_folder(path: Path) -> History:
+    from earlycall.trajectories.folder import BenchmarkFolder
+
+    folder = BenchmarkFolder(path)
+    from_runs = [_outcome_of(run) for run in folder.runs() if run.resolved is not None]
+    played: dict[tuple[str, str], set[str]] = {}
+    for outcome in from_runs:
+        played.setdefault((outcome.agent, outcome.task_id), set()).add(outcome.rollout)
+    # A row of the table often stands for a stored run under another rollout's name, and must not count twice.
+    rows = [row for row in folder.outcomes() if row.rollout in played.get((row.agent, row.task_id), {row.rollout})]
+    return _from_outcomes(path, folder.name, from_runs + rows, folder.problems)
+
+
+def _outcome_of(run: Run) -> Outcome:
+    cost = sum(step.usage.cost_usd or 0 for step in run.steps if step.usage)
+    return Outcome(run.agent, run.task_id, bool(run.resolved), len(run.steps), cost or None, rollout=run.rollout)
+
+
+def _from_outcomes(path: Path, name: str, outcomes: list[Outcome], problems: list[Problem]) -> History:
+    if not outcomes:
+        raise InputError(f"{path} has no graded result" + (f" ({problems[0]})" if problems else ""))
+    return replace(History.of(outcomes, name), problems=tuple(problems))
+
+
+def _from_task_easiness(folder: Path, name: str) -> History:
+    """A model with no history file has each task's easiness, its variance and its relative length."""
+    contents = _read_json(folder / "contents.json")
+    try:
+        if not (tasks := (contents["history"] or {}).get("tasks")):
+            return History(name)
+        easiness, variance, length = np.array(list(tasks.values()), float).T
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise StoredFormatError(f"{folder} is damaged: restore it, or train the model again") from error
+    difficulty = -easiness / np.sqrt(1 + np.pi * variance / 8)  # Averaged over one agent's own deviation.
+    return History(name, TaskProfiles(tuple(tasks), difficulty, variance, np.ones(len(tasks)), length / length.mean()))

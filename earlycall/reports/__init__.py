@@ -1,0 +1,1 @@
+"""Turns ledgers into scores, comparisons, terminal text and pages."""

@@ -1,0 +1,35 @@
+"""The fitted parts that serve one kind of task."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+import numpy as np
+
+from earlycall.backbones.protocol import Backbone, Inputs
+from earlycall.history.tasks import TaskHistory
+from earlycall.stopping.calibration import Platt, calibrated
+from earlycall.stopping.thresholds import Rehearsal
+
+Scope = Literal["known", "unknown", "unreferenced"]
+"""Known to history; not known; or not known and without the reference solution that the model's other tasks have."""
+SCOPES: tuple[Scope, ...] = get_args(Scope)
+
+
+def scope_of(task_id: str, history: TaskHistory | None, references: Collection[str]) -> Scope:
+    if history and task_id in history.tasks:
+        return "known"
+    return "unreferenced" if references and task_id not in references else "unknown"
+
+
+@dataclass(frozen=True)
+class Submodel:
+    rehearsal: Rehearsal = field(default_factory=Rehearsal)
+    backbones: tuple[Backbone, ...] = ()
+    """One for each task-grouped fold, fitted without that fold."""
+    columns: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    calibration: tuple[Platt, Platt] = (Platt(), Platt())
+
+    def logits(self, inputs: Inputs) -> np.ndarray:
+        scores = sum(backbone.score(inputs) for backbone in self.backbones)
+        return calibrated(np.divide(scores, len(self.backbones)), self.calibration)

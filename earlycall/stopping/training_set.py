@@ -1,0 +1,166 @@
+"""One learning problem for a backbone: its rows, targets, weights and folds, which no hyperparameter changes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import log_expit
+
+from earlycall.backbones import backbone_class
+from earlycall.backbones.protocol import Backbone, Examples
+from earlycall.stopping.calibration import Platt, calibrated, fit_platt
+from earlycall.stopping.folds import deal, fold_of
+from earlycall.stopping.prefixes import PrefixTable
+from earlycall.stopping.scored_runs import trajectory_shift
+from earlycall.stopping.settings import PAPER_MIN_STEPS, Recipe
+
+_VALIDATION_SHARE = 5
+"""One task in this many is kept back for early stopping."""
+_OFFSET_PREFIXES_PER_RUN = 8
+"""Neighbouring prefixes say nearly the same, so a sample of them does as well as all."""
+_SMALL_TREES = {"num_leaves": 4, "min_data_in_leaf": 100, "lambda_l2": 300, "early_stopping_round": 0}
+_OFFSET_PARAMETERS: dict[str, list[dict[str, Any]]] = {
+    # A correction to history rests on a few thousand outcomes, however many prefixes they are cut into.
+    "lightgbm": [
+        {**_SMALL_TREES, "learning_rate": 0.08, "num_iterations": 100, "feature_fraction": 0.3},
+        {
+            **_SMALL_TREES,
+            "learning_rate": 0.08,
+            "num_iterations": 300,
+            "feature_fraction": 0.05,
+            "bagging_fraction": 0.5,
+        },
+    ],
+}
+"""Starting points. Where the recipe gives no parameters, the lowest out-of-fold log loss chooses among them."""
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    scores: np.ndarray
+    """Raw scores for each prefix; NaN where none was needed, or its run was in no fold."""
+    scored_runs: np.ndarray
+    calibration: tuple[Platt, Platt]
+    backbones: tuple[Backbone, ...]
+    """One for each fold."""
+    loss: float
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    runs: pl.DataFrame
+    table: PrefixTable
+    columns: np.ndarray
+    directions: np.ndarray | None
+    targets: np.ndarray
+    weights: np.ndarray
+    offsets: np.ndarray | None
+    folds: list[np.ndarray]
+    """For each fold, which runs it holds out."""
+
+    def cross_fit(self, recipe: Recipe, after_fold: Callable[[int, float], None] | None = None) -> OutOfFold:
+        """Score each fold with a backbone that never saw it. `after_fold` gets its number and log loss."""
+        first, *others = [{}] if self.offsets is None else _OFFSET_PARAMETERS.get(recipe.backbone, [{}])
+        fits = [self._cross_fit(recipe, {**first, **recipe.parameters}, after_fold)]
+        fits += [self._cross_fit(recipe, parameters, None) for parameters in others if not recipe.parameters]
+        return min(fits, key=lambda fit: fit.loss)
+
+    def _cross_fit(
+        self, recipe: Recipe, parameters: dict[str, Any], after_fold: Callable[[int, float], None] | None
+    ) -> OutOfFold:
+        scores = np.full((len(self.weights), 2), np.nan)
+        past = self.table.step - recipe.min_step
+        looks = (past >= 0) & (past % recipe.stride == 0)
+        backbones = []
+        for number, held in enumerate(self.folds):
+            backbones.append(backbone := self._fit(recipe, parameters, held))
+            rows = np.flatnonzero(held[self.table.run] & looks)
+            if len(rows):
+                scores[rows] = backbone.score(self.table.inputs(rows, self.columns))
+            if after_fold:
+                after_fold(number, self._loss(rows, scores[rows]))
+        rows, calibration = np.flatnonzero(~np.isnan(scores[:, 0])), self._calibrate(scores)
+        loss = self._loss(rows, calibrated(scores[rows], calibration))
+        return OutOfFold(scores, np.any(self.folds, axis=0), calibration, tuple(backbones), loss)
+
+    def _fit(self, recipe: Recipe, parameters: dict[str, Any], held: np.ndarray) -> Backbone:
+        train, validation = ~held, held  # With a single fold there is no room for a third part.
+        if len(self.folds) > 1:
+            stops_early = parameters.get("early_stopping_round") != 0
+            validation = train & _validation_runs(self.runs, recipe.seed) & stops_early
+            train = train & ~validation
+        limit = recipe.max_prefixes or (None if self.offsets is None else _OFFSET_PREFIXES_PER_RUN * len(self.runs))
+        backbone = backbone_class(recipe.backbone)(parameters, recipe.seed)
+        backbone.fit(
+            self._examples(train, limit, recipe.seed),
+            self._examples(validation, limit and limit // _VALIDATION_SHARE, recipe.seed),
+            self.directions,
+        )
+        return backbone
+
+    def _examples(self, runs: np.ndarray, limit: int | None, seed: int) -> Examples:
+        rows = np.flatnonzero(runs[self.table.run] & (self.weights > 0))
+        weights = self.weights[rows]
+        if limit and len(rows) > limit:
+            # Each prefix is kept with a chance that follows its weight, and weighted up by that chance.
+            chances = np.minimum(limit * weights / weights.sum(), 1)
+            kept = np.random.default_rng(seed).random(len(rows)) < chances
+            rows, weights = rows[kept], (weights / chances)[kept]
+        return Examples(self.table.inputs(rows, self.columns), self.targets[rows], weights, self._offset_pairs(rows))
+
+    def _offset_pairs(self, rows: np.ndarray) -> np.ndarray:
+        return np.zeros((len(rows), 2)) if self.offsets is None else np.outer(self.offsets[rows], (1, -1))
+
+    def _loss(self, rows: np.ndarray, scores: np.ndarray) -> float:
+        logits = scores + self._offset_pairs(rows)
+        losses = -log_expit(np.where(self.targets[rows], logits, -logits)).mean(axis=1)
+        return float(losses @ self.weights[rows] / max(self.weights[rows].sum(), 1e-12))
+
+    def _calibrate(self, scores: np.ndarray) -> tuple[Platt, Platt]:
+        rows = ~np.isnan(scores[:, 0])
+        scores, targets, weights = scores[rows], self.targets[rows], self.weights[rows]
+        if self.offsets is None:
+            return fit_platt(scores[:, 0], targets[:, 0], weights), fit_platt(scores[:, 1], targets[:, 1], weights)
+        both = fit_platt(trajectory_shift(scores), targets[:, 0], weights, self.offsets[rows])
+        return both, both
+
+
+def paper_training_set(runs: pl.DataFrame, table: PrefixTable, columns: np.ndarray, recipe: Recipe) -> TrainingSet:
+    resolved, steps = runs["resolved"].to_numpy()[table.run], runs["steps"].to_numpy()[table.run]
+    late = table.step >= PAPER_MIN_STEPS
+    targets = np.column_stack([resolved & late, ~resolved & late])
+    weights = (steps >= PAPER_MIN_STEPS) / (steps + 1)
+    folds = _folds(runs, recipe.folds if recipe.threshold is None else 1, recipe.seed)
+    return TrainingSet(runs, table, columns, None, targets, weights, None, folds)
+
+
+def offset_training_set(
+    runs: pl.DataFrame,
+    table: PrefixTable,
+    columns: np.ndarray,
+    recipe: Recipe,
+    logits: np.ndarray,
+    directions: np.ndarray,
+) -> TrainingSet:
+    """Learn what the trajectory adds to each run's `logits`."""
+    resolved = runs["resolved"].to_numpy()[table.run]
+    rollouts = runs.select(pl.len().over("agent", "task_id")).to_series().to_numpy()[table.run]
+    # The paper's 1/(T+1) depends on the future: it favours short runs, which succeed more, and biases early scores.
+    weights = (table.step < runs["steps"].to_numpy()[table.run]) / (10 + table.step) / np.sqrt(rollouts)
+    folds = _folds(runs, recipe.folds, recipe.seed)
+    targets = np.column_stack([resolved, ~resolved])
+    return TrainingSet(runs, table, columns, directions[columns], targets, weights, logits[table.run], folds)
+
+
+def _folds(runs: pl.DataFrame, count: int, seed: int) -> list[np.ndarray]:
+    fold = np.array([fold_of(task, count, seed) for task in runs["task_id"]])
+    # With few tasks the hash can leave a fold empty.
+    if count == 1 or len(set(fold)) < count:
+        return [_validation_runs(runs, seed)]
+    return [fold == number for number in range(count)]
+
+
+def _validation_runs(runs: pl.DataFrame, seed: int) -> np.ndarray:
+    return runs["task_id"].is_in(deal(runs["task_id"], _VALIDATION_SHARE, seed)[0]).to_numpy()

@@ -1,0 +1,16 @@
+"""Reads a harness's own output into a benchmark folder, with one reader for each format."""
+
+from typing import TYPE_CHECKING
+
+from earlycall.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from earlycall.trajectories.importer.job import ImportSettings, import_runs
+    from earlycall.trajectories.importer.receipt import Receipt
+
+__all__ = ["ImportSettings", "Receipt", "import_runs"]
+
+# Adapters use this package's pass rule, and must not wait for every reader to load.
+__getattr__ = lazy_names(
+    __name__, {"ImportSettings": f"{__name__}.job", "import_runs": f"{__name__}.job", "Receipt": f"{__name__}.receipt"}
+)

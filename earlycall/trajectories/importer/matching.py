@@ -1,0 +1,129 @@
+"""Decides which grade is about which run. Where that is not certain, the run stays unlabelled."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from earlycall.trajectories.importer.findings import Label, NativeRun, ReadGrade
+from earlycall.trajectories.importer.labels import HALTED
+from earlycall.trajectories.importer.naming import PLAIN_NAMES
+
+
+class Filed(NamedTuple):
+    label: Label
+    file: Path
+    is_given: bool = False
+    """Named by the user, rather than found among the runs."""
+    is_implied: bool = False
+    """A failure that an old report implies by not listing the task."""
+
+
+@dataclass(slots=True)
+class UngradedRun:
+    """A run that waits for its grade. Its messages are on disk meanwhile."""
+
+    run: NativeRun
+    file: Path
+    line: int | None
+    format: str
+    source: Path
+    content: bytes = b""
+    """A digest, by which copies of one run are told from rollouts."""
+    task_id: str = ""
+    agent: str = ""
+    labels: list[Filed] = field(default_factory=list)
+    is_ambiguous: bool = False
+
+
+def assign(candidates: list[UngradedRun], labels: list[Filed]) -> list[Filed]:
+    """Give each label to its run, and return those that are about no run here."""
+    by_task: dict[str | None, list[UngradedRun]] = defaultdict(list)
+    below: dict[Path, set[str]] = {
+        folder: set() for file in {filed.file for filed in labels} for folder in file.parents
+    }
+    for candidate in candidates:
+        by_task[candidate.task_id].append(candidate)
+        for folder in below.keys() & candidate.file.parents:
+            below[folder] |= _names(candidate.file.relative_to(folder))
+    in_paths = set().union(*below.values())
+    unused = []
+    for filed in _spelled_out(labels, by_task):
+        label = filed.label
+        runs = [candidate for candidate in by_task.get(label.task_id, ()) if _fits(label, candidate)]
+        if label.rollout in in_paths:  # Where runs do not name their rollout, their folders may.
+            runs = [c for c in runs if c.run.rollout is not None or label.rollout in _names(c.file)]
+        if runs and not filed.is_given:
+            runs = _of_the_same_job(filed, runs, below)
+        is_ambiguous = len({(c.agent, c.run.rollout, c.content) for c in runs}) > 1
+        for candidate in runs:
+            if is_ambiguous:
+                candidate.is_ambiguous = True
+            else:
+                candidate.labels.append(filed)
+        if not (runs or filed.is_implied):
+            unused.append(filed)
+    return unused
+
+
+def settle(candidate: UngradedRun) -> tuple[ReadGrade, str]:
+    """The run's grade, and a description of any disagreement about it."""
+    run, labels = candidate.run, candidate.labels
+    if is_halted(candidate):
+        return ReadGrade(None, HALTED), ""
+    if run.verdict or any(not filed.is_implied for filed in labels):
+        labels = [filed for filed in labels if not filed.is_implied]
+    if run.verdict:
+        own = Label(candidate.task_id, run.verdict.resolved, note=run.verdict.why_not)
+        labels = [Filed(own, candidate.file), *labels]
+    grades = [filed for filed in labels if filed.label.resolved is not None]
+    if not grades:
+        if candidate.is_ambiguous:
+            return ReadGrade(None, "its grade fits several runs: name the agent and rollout in a --labels table"), ""
+        return ReadGrade(None, labels[0].label.note if labels else "no grade was found"), ""
+    deciding = {filed.label.resolved for filed in [filed for filed in grades if filed.is_given] or grades}
+    verdict = ReadGrade(deciding.pop()) if len(deciding) == 1 else ReadGrade(None, "its grades disagree")
+    files = {filed.label.resolved: filed.file for filed in grades}
+    if len(files) == 1:
+        return verdict, ""
+    outcome = "left unlabelled" if verdict.resolved is None else "--labels decides"
+    return verdict, f"{candidate.task_id} is resolved in {files[True]} and unresolved in {files[False]}: {outcome}"
+
+
+def is_halted(candidate: UngradedRun) -> bool:
+    return candidate.run.halted or any(filed.label.halted for filed in candidate.labels)
+
+
+def _spelled_out(labels: list[Filed], tasks: Iterable[str | None]) -> Iterator[Filed]:
+    for filed in labels:
+        if filed.label.task_id is not None:
+            yield filed
+            continue
+        named = {other.label.task_id for other in labels if other.file == filed.file}
+        for task in set(tasks) - named:
+            yield filed._replace(label=replace(filed.label, task_id=task), is_implied=True)
+
+
+def _fits(label: Label, candidate: UngradedRun) -> bool:
+    rollout = candidate.run.rollout
+    same_rollout = label.rollout is None or rollout in (None, label.rollout, label.rollout.rpartition("__")[2])
+    return same_rollout and label.agent in (None, candidate.agent, candidate.run.agent)
+
+
+def _of_the_same_job(filed: Filed, runs: list[UngradedRun], below: dict[Path, set[str]]) -> list[UngradedRun]:
+    """A report is about the runs in the nearest folder that has any, even where another job has the same task.
+
+    Jobs may share that folder, as `trajs/b/...` with `logs/b/...` or `model.b.json`. Then the names have to agree.
+    """
+    job = next((folder for folder in filed.file.parents if below[folder]), None)
+    if job is None:
+        return runs
+    shared = _names(filed.file.relative_to(job)) & below[job]
+    wanted = {name for name in shared if name.lower() not in PLAIN_NAMES and str(filed.label.task_id) not in name}
+    return [run for run in runs if job in run.file.parents and wanted <= _names(run.file.relative_to(job))]
+
+
+def _names(file: Path) -> set[str]:
+    return {*file.parent.parts, file.stem, *re.split(r"\.(?!\d)", file.stem)}

@@ -1,0 +1,73 @@
+"""An ATIF trajectory, with the files that continue it and the subagents that it refers to."""
+
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from earlycall.errors import InputError
+from earlycall.trajectories.dialects.atif import atif_usage, from_atif
+from earlycall.trajectories.dialects.chat import Chat, add_usage, as_text, dig, marks_halt
+from earlycall.trajectories.files import READ_ERRORS
+from earlycall.trajectories.importer.documents import load
+from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name, name_of
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    return str(record.get("schema_version")).startswith("ATIF")
+
+
+def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
+    folder, parts, documents = origin.file.parent, [origin.file], [record]
+    while reference := documents[-1].get("continued_trajectory_ref"):
+        file = _beside(folder, reference)
+        if file is None or file in parts:
+            raise InputError(f"only part of a run: its continuation {as_text(reference)[:80]} is missing, or loops")
+        parts.append(file)
+        documents.append(load(file))
+    embedded = {
+        inner.get("trajectory_id"): inner for outer in documents for inner in outer.get("subagent_trajectories") or ()
+    }
+
+    def subagent_usage(reference: dict[str, Any]) -> Chat | None:
+        subagent = embedded.pop(reference.get("trajectory_id"), None)
+        file = _beside(folder, reference.get("trajectory_path"))
+        if file and file not in parts:
+            parts.append(file)
+            try:
+                subagent = subagent or load(file)
+            except (InputError, *READ_ERRORS):
+                return None  # The run's own steps are whole without it.
+        return add_usage(*(atif_usage(s) for s in dig(subagent, "steps") or () if not s.get("is_copied_context")))
+
+    messages = from_atif(_steps(documents), subagent_usage)
+    yield NativeRun(
+        messages,
+        task_id=name_of(*(dig(record, "extra", key) for key in ("task_id", "instance_id", "task_name"))),
+        agent=agent_name(dig(record, "agent", "name"), dig(record, "agent", "model_name")),
+        halted=any(marks_halt(dig(document, "extra", "earlycall")) for document in documents),
+        parts=tuple(parts[1:]),
+    )
+
+
+def _steps(documents: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Before ATIF 1.5, a continuation repeats earlier steps with no mark on them, but without their metrics."""
+    seen: set[tuple[str, str]] = set()
+    for document in documents:
+        steps, start = document["steps"], 0
+        gists = [(step["source"], as_text(step.get("message"))) for step in steps]
+        if not any(step.get("is_copied_context") for step in steps):
+            while start < len(steps) and gists[start] in seen and not steps[start].get("metrics"):
+                start += 1
+        seen.update(gists)
+        yield from steps[start:]
+
+
+def _beside(folder: Path, reference: Any) -> Path | None:
+    """A reference is followed only within the trajectory's folder. It may still have the path of another machine."""
+    if not isinstance(reference, str) or not reference:
+        return None
+    written = PureWindowsPath(reference)  # This class splits on both kinds of slash.
+    candidates = [folder / written.name]
+    if not written.anchor and ".." not in written.parts:
+        candidates.insert(0, folder.joinpath(*written.parts))
+    return next((file for file in candidates if file.is_file()), None)

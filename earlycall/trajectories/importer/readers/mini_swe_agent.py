@@ -1,0 +1,27 @@
+"""mini-swe-agent's `.traj.json`. It holds no grade."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from earlycall.trajectories.dialects.chat import amount, as_text, dig, marks_halt
+from earlycall.trajectories.dialects.mini import from_mini
+from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name, name_of
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    tagged = str(record.get("trajectory_format")).startswith("mini-swe-agent")
+    return tagged or ("messages" in record and dig(record, "info", "model_stats", "api_calls") is not None)
+
+
+def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
+    info = record.get("info")
+    status = as_text(dig(info, "exit_status"))
+    settings = {"steps": "step_limit", "cost_usd": "cost_limit", "seconds": "wall_time_limit_seconds"}
+    yield NativeRun(
+        from_mini(record["messages"]),
+        task_id=name_of(record.get("instance_id"), dig(info, "instance_id")),
+        agent=agent_name("mini-swe-agent", dig(info, "config", "model", "model_name")),
+        halted=marks_halt(status),
+        ended="" if status == "Submitted" else status or "no exit status",
+        limits={name: amount(dig(info, "config", "agent", key)) for name, key in settings.items()},
+    )

@@ -1,0 +1,73 @@
+"""The events of `opencode run --format json`, and the sessions that `opencode export` writes."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from earlycall.trajectories.dialects.chat import (
+    Chat,
+    as_text,
+    billed,
+    dig,
+    extend_reply,
+    reply,
+    said,
+    tool_call,
+    tool_result,
+    total,
+)
+from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name
+from earlycall.trajectories.importer.readers.prompt_file import with_prompt
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    is_event = "sessionID" in record and ("part" in record or record.get("type") == "error")
+    return is_event or ("messages" in record and str(dig(record, "info", "id")).startswith("ses_"))
+
+
+def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun]:
+    run = NativeRun([], agent="opencode")
+    step: Chat | None = None
+    for part in _parts(events, run):
+        kind = part.get("type")
+        if kind == "user":
+            run.messages.append(said("user", part.get("text")))
+        if kind in ("user", "step-start"):
+            step = None
+        elif kind in ("text", "reasoning", "tool", "step-finish"):
+            if step is None:
+                run.messages.append(step := reply())
+            extend_reply(step, _piece(part))
+            if kind == "tool":
+                state = part.get("state")
+                run.messages.append(tool_result(dig(state, "output") or dig(state, "error"), part.get("callID")))
+    run.messages = with_prompt(run.messages, origin.file)
+    yield run
+
+
+def _parts(events: Iterable[dict[str, Any]], run: NativeRun) -> Iterator[dict[str, Any]]:
+    for event in events:
+        if event.get("type") == "error":
+            run.ended = as_text(dig(event, "error", "name")) or "error"
+        elif event.get("part"):
+            run.ended = ""
+            yield event["part"]
+        for message in event.get("messages") or ():
+            if dig(message, "info", "role") == "user":
+                yield {"type": "user", "text": [part for part in message["parts"] if part.get("type") == "text"]}
+            else:
+                run.agent = agent_name("opencode", dig(message, "info", "modelID"))
+                yield from ({"type": "step-start"}, *message["parts"])
+
+
+def _piece(part: dict[str, Any]) -> Chat:
+    if part["type"] == "tool":
+        return reply(calls=[tool_call(part.get("tool"), dig(part, "state", "input"), part.get("callID"))])
+    if part["type"] == "step-finish":
+        tokens = part.get("tokens")
+        cached = dig(tokens, "cache", "read")
+        prompt = total(dig(tokens, "input"), cached, dig(tokens, "cache", "write"))
+        completion = total(dig(tokens, "output"), dig(tokens, "reasoning"))
+        if prompt and completion and dig(tokens, "total") == prompt + completion - (dig(tokens, "reasoning") or 0):
+            completion = dig(tokens, "output")  # Some releases count the reasoning within the output.
+        return reply(usage=billed(prompt, cached, completion, part.get("cost") or None))  # 0 means no price is known.
+    return reply(part.get("text")) if part["type"] == "text" else reply(reasoning=part.get("text"))

@@ -1,0 +1,39 @@
+"""Toolathlon's `traj_log.json`. The grade is `pass`; `status: success` only says that the run ended."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from earlycall.errors import InputError
+from earlycall.trajectories.dialects.chat import amount, as_text, dig
+from earlycall.trajectories.dialects.providers import from_messages
+from earlycall.trajectories.importer.documents import load
+from earlycall.trajectories.importer.findings import NativeRun, Origin, ReadGrade, name_of
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    return "messages" in record and bool(dig(record, "config", "task_dir") or dig(record, "config", "task_str"))
+
+
+def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
+    config, status = record["config"], as_text(record.get("status"))
+    passed = record.get("pass")
+    if passed is None:
+        passed = _evaluation(origin.file.with_name("eval_res.json"))
+    yield NativeRun(
+        from_messages(record["messages"] or ()),
+        task_id=name_of(PurePosixPath(as_text(config.get("task_dir"))).name),
+        verdict=ReadGrade(passed)
+        if isinstance(passed, bool)
+        else ReadGrade(None, "Toolathlon did not evaluate the run"),
+        ended="" if status == "success" else status,
+        limits={"steps": amount(config.get("max_steps_under_single_turn_mode"))},
+        parts=(origin.file.parent / "conversation_history", origin.file.parent / "workspace"),
+    )
+
+
+def _evaluation(file: Path) -> Any:
+    try:
+        return dig(load(file), "pass") if file.is_file() else None
+    except InputError:
+        return None  # The walk reports the broken file when it gets there.
