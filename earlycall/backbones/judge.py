@@ -69,7 +69,8 @@ class JudgeBackbone:
     @classmethod
     def load(cls, folder: Path) -> Self:
         with stored_header(folder) as header:
-            judge = cls(header["parameters"], header["seed"])
+            # A judge stored without `cut` was tuned on the two ends, and must go on reading them.
+            judge = cls({"cut": "ends", **header["parameters"]}, header["seed"])
             judge._intercepts = np.array(header["intercepts"], np.float64).reshape(2)
             base_digest = header["base_weights"]
         judge._network = judge._build_network()

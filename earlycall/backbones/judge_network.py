@@ -1,6 +1,7 @@
 """The judge's network: a frozen language model, a LoRA adapter, and a two-output head on the last token."""
 
 import hashlib
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,18 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import AutoModel, AutoTokenizer
 
+from earlycall.backbones.judge_input import PARTS, share_out
 from earlycall.backbones.judge_settings import JudgeSettings
 from earlycall.backbones.settings import reading
 from earlycall.errors import InputError
+from earlycall.features.view import view_parts
 
 GAP = "\n[...]\n"
 # A fixed ending makes the last token's state comparable from one prefix to the next.
 QUESTION = "\n\nWill the task be solved? Answer:"
 MIN_TEXT_TOKENS = 8
 MAX_CHARACTERS_PER_TOKEN = 16
+MAX_VIEW_CHARACTERS = 8_000
 
 
 def best_device() -> str:
@@ -51,6 +55,7 @@ class JudgeNetwork(nn.Module):
         self.register_buffer("spread", torch.ones(()))
         self.to(self.device).eval()
 
+        self._cuts_parts = settings.cut == "parts"
         self._gap, self._question = self._tokens(GAP), self._tokens(QUESTION)
         context = getattr(self.body.config, "max_position_embeddings", settings.max_tokens)
         self._room = min(settings.max_tokens, context) - len(self._question)
@@ -59,13 +64,23 @@ class JudgeNetwork(nn.Module):
             raise InputError(f"the judge's max_tokens must be at least {least} with this tokenizer")
 
     def encode(self, text: str) -> list[int]:
-        """Within the budget. A quarter goes to the start, which states the task, and the rest to the newest steps."""
+        """Within the budget. Each part of a view gets its share; any other text keeps its start and its end."""
         reach = self._room * MAX_CHARACTERS_PER_TOKEN
-        tokens = self._tokens(text if len(text) <= 2 * reach else text[:reach] + GAP + text[-reach:])
-        if len(tokens) > self._room:
-            start = self._room // 4
-            tokens = tokens[:start] + self._gap + tokens[start + len(self._gap) - self._room :]
-        return tokens + self._question
+        parts = view_parts(text) if self._cuts_parts and len(text) <= MAX_VIEW_CHARACTERS else {}
+        if not parts:
+            tokens = self._tokens(text if len(text) <= 2 * reach else text[:reach] + GAP + text[-reach:])
+            return self._shorten(tokens, self._room, 1 / 4) + self._question
+        encoded = {name: self._tokens(part) for name, part in parts.items()}
+        rooms = share_out(self._room, {name: len(tokens) for name, tokens in encoded.items()})
+        kept = (self._shorten(tokens, rooms[name], PARTS[name].from_start) for name, tokens in encoded.items())
+        return [*chain.from_iterable(kept), *self._question]
+
+    def _shorten(self, tokens: list[int], room: int, from_start: float) -> list[int]:
+        if len(tokens) <= room:
+            return tokens
+        start = int(room * from_start)
+        end = room - start - len(self._gap)
+        return tokens[:start] + self._gap + tokens[-end:] if end > 0 else tokens[:room]
 
     def state(self, tokens: list[int]) -> torch.Tensor:
         output = self.body(input_ids=torch.tensor([tokens], device=self.device), use_cache=False)

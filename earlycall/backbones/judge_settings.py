@@ -20,3 +20,5 @@ class JudgeSettings(Settings):
     head_learning_rate: float = Field(1e-3, gt=0)
     lora_rank: int = Field(32, ge=1)
     lora_alpha: int = Field(64, ge=1)
+    cut: Literal["parts", "ends"] = "parts"
+    """How a long text is shortened: each of its parts to a share, or the whole to its start and end."""

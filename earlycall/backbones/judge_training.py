@@ -47,36 +47,36 @@ def fine_tune(
 ) -> None:
     """Leaves the network as it was after the epoch with the lowest validation loss."""
     rng = np.random.default_rng(seed)
-    lessons = weighted_sample(train.weights, settings.max_prefixes, rng)
+    sample = weighted_sample(train.weights, settings.max_prefixes, rng)
     # After a single epoch there is nothing to choose between.
     checks = (
         weighted_sample(validation.weights, math.ceil(settings.max_prefixes / 5), rng) if settings.epochs > 1 else []
     )
-    if not lessons:
+    if not sample:
         return
-    _centre(network, [train.inputs.texts[lessons[i].row] for i in rng.permutation(len(lessons))[:CENTRING_PREFIXES]])
+    _centre(network, [train.inputs.texts[sample[i].row] for i in rng.permutation(len(sample))[:CENTRING_PREFIXES]])
 
-    def loss(examples: Examples, lesson: WeightedText) -> torch.Tensor:
-        logits = network(network.encode(examples.inputs.texts[lesson.row]))
-        known = logits.new_tensor(examples.offsets[lesson.row] + intercepts)
-        targets = logits.new_tensor(examples.targets[lesson.row])
-        return lesson.weight * binary_cross_entropy_with_logits(logits + known, targets)
+    def loss(examples: Examples, text: WeightedText) -> torch.Tensor:
+        logits = network(network.encode(examples.inputs.texts[text.row]))
+        known = logits.new_tensor(examples.offsets[text.row] + intercepts)
+        targets = logits.new_tensor(examples.targets[text.row])
+        return text.weight * binary_cross_entropy_with_logits(logits + known, targets)
 
     adapter, head = network.adapter_parameters(), list(network.head.parameters())
     optimiser = torch.optim.AdamW(
         [{"params": adapter, "lr": settings.learning_rate}, {"params": head, "lr": settings.head_learning_rate}]
     )
-    starts = range(0, len(lessons), settings.batch_size)
+    starts = range(0, len(sample), settings.batch_size)
     updates = settings.epochs * len(starts)
     schedule = get_linear_schedule_with_warmup(optimiser, int(WARM_UP_SHARE * updates), updates)
     console = Console(stderr=True)
     best, best_loss = None, math.inf
     for epoch in range(1, settings.epochs + 1):
-        order = rng.permutation(len(lessons))
+        order = rng.permutation(len(sample))
         label = f"Judge, epoch {epoch} of {settings.epochs}"
         for start in track(starts, label, console=console, transient=True, disable=not console.is_terminal):
             for index in order[start : start + settings.batch_size]:
-                (loss(train, lessons[index]) / settings.batch_size).backward()
+                (loss(train, sample[index]) / settings.batch_size).backward()
             # Apart, so that the head's large gradient does not shrink the adapter's.
             for group in (adapter, head):
                 torch.nn.utils.clip_grad_norm_(group, 1.0)

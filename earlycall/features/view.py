@@ -1,5 +1,6 @@
-"""The text that a language-model judge reads. What matters most comes last, so that it survives a cut from the left."""
+"""The text that a language-model judge reads."""
 
+import re
 from collections.abc import Sequence
 
 from earlycall.features.gold import Gold
@@ -7,6 +8,12 @@ from earlycall.features.reading import Reading
 from earlycall.features.tokens import clip
 
 HISTORY_STEPS = 9
+_PARTS = re.compile(
+    r"(?P<task>Task:\n.*?)(?P<reference>\n\nReference solution:\n.*?)?(?P<earlier>\n\nEarlier steps:\n.*?)?"
+    r"(?:(?P<thought>\n\nStep \d+:\nThought: .*?)(?P<action>\nAction: .*?)(?P<feedback>\nFeedback: .*)"
+    r"|(?P<start>\n\nNo steps yet\.))",
+    re.DOTALL,
+)
 
 
 def view_head(prompt: str, gold: Gold | None) -> str:
@@ -44,6 +51,12 @@ def render(head: str, steps: int, earlier: Sequence[str], last: str) -> str:
     lines = earlier[-HISTORY_STEPS:]
     history = "".join(f"\n{number}. {line}" for number, line in enumerate(lines, steps - len(lines)))
     return head + (f"\n\nEarlier steps:{history}" if lines else "") + f"\n\nStep {steps}:\n{last}"
+
+
+def view_parts(text: str) -> dict[str, str]:
+    """A rendered view's parts by name, which join to give it again. Any other text has none."""
+    found = _PARTS.fullmatch(text)
+    return {name: part for name, part in found.groupdict().items() if part} if found else {}
 
 
 def _plain(text: str) -> str:

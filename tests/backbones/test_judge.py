@@ -1,12 +1,16 @@
+import json
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 from earlycall.backbones import Inputs
 from earlycall.backbones.judge import JudgeBackbone, JudgeSettings
+from earlycall.backbones.judge_input import share_out
 from earlycall.backbones.judge_network import JudgeNetwork
 from earlycall.backbones.judge_training import weighted_sample
 from earlycall.errors import InputError, StoredFormatError
+from earlycall.features import view
 from tests.backbones.cases import cued, quick_parameters, tiny_qwen
 
 
@@ -41,6 +45,44 @@ def test_a_long_text_keeps_its_start_and_end(network, middle):
     assert text.startswith("BEGIN x") and "[...]" in text and "x FINISH\n\nWill" in text
 
 
+def long_view():
+    head = f"Task:\nTASK {'t' * 690}\n\nReference solution:\nGOLD {'g' * 540}"
+    last = f"Thought: {'h' * 240}\nAction: EDIT {'a' * 590}\nFeedback: {'f' * 490} PASSED"
+    return view.render(head, 12, ["e" * 100] * 8 + ["LATEST"], last)
+
+
+def test_every_part_of_a_long_view_is_read(qwen):
+    def read(cut):
+        network = JudgeNetwork(JudgeSettings(model=str(qwen), max_tokens=256, cut=cut), 0)
+        tokens = network.encode(long_view())
+        assert len(tokens) == 256
+        text = network.tokenizer.decode(tokens)
+        return {word for word in ("TASK", "GOLD", "LATEST", "EDIT", "PASSED") if word in text}
+
+    assert read("parts") == {"TASK", "GOLD", "LATEST", "EDIT", "PASSED"}
+    assert read("ends") == {"TASK", "PASSED"}
+
+
+def test_a_short_part_leaves_its_share_to_the_others():
+    assert share_out(90, {"task": 500, "reference": 500}) == {"task": 40, "reference": 50}
+    assert share_out(90, {"task": 10, "reference": 500}) == {"task": 10, "reference": 80}
+
+
+def test_a_views_parts_join_to_give_it_again():
+    for text in (long_view(), view.render("Task:\nquotes\n\nStep 3:\nThought: x", 0, [], "")):
+        assert "".join(view.view_parts(text).values()) == text
+
+
+def test_a_judge_stored_without_a_cut_reads_as_it_was_tuned(qwen, tmp_path):
+    judge = fit(qwen, rows=8, cut="ends")
+    judge.save(tmp_path)
+    header = json.loads((tmp_path / "backbone.json").read_text())
+    del header["parameters"]["cut"]
+    (tmp_path / "backbone.json").write_text(json.dumps(header))
+    inputs = Inputs(np.zeros((1, 0)), [long_view()])
+    np.testing.assert_array_equal(JudgeBackbone.load(tmp_path).score(inputs), judge.score(inputs))
+
+
 def test_a_runs_text_stays_text(network):
     assert network.tokenizer.eos_token_id not in network.encode(f"a {network.tokenizer.eos_token} b")
     assert np.isfinite([network.score(""), network.score("half \ud83d an emoji")]).all()
@@ -68,9 +110,9 @@ def test_only_the_sampled_prefixes_are_rendered(qwen):
 def test_the_sample_follows_the_weights():
     weights = np.concatenate([np.full(10, 0.1), np.zeros(50), np.full(1000, 0.001)])
     sample = weighted_sample(weights, 100, np.random.default_rng(0))
-    short_run = sum(lesson.weight for lesson in sample if lesson.row < 10)
+    short_run = sum(text.weight for text in sample if text.row < 10)
     assert short_run / len(sample) == pytest.approx(0.5)
-    assert all(weights[lesson.row] for lesson in sample)
+    assert all(weights[text.row] for text in sample)
 
 
 def test_missing_weights_say_what_to_do(tmp_path):
