@@ -74,6 +74,12 @@ class Outcome:
     resolved: bool
     steps: int | None = None
     cost_usd: float | None = None
+    rollout: str = "0"
+    reward: float | None = None
+    """Partial credit, from 0 to 1."""
+    date: str | None = None
+    """As YYYY-MM-DD."""
+    category: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
