@@ -1,0 +1,114 @@
+"""Each run holds one random ticket for good, and is asked for once its chance has grown past that ticket."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from earlycall.planning.roster import Roster
+
+
+def deal_tickets(roster: Roster, likeness: np.ndarray, seed: int) -> np.ndarray:
+    """Each ticket is uniform on (0, 1), but together they are spread evenly.
+
+    Tasks that are neighbours by category and `likeness` get tickets far apart (a scrambled van der Corput sequence),
+    and so do the rollouts of a task. Any sample is then balanced, where independent coins would clump.
+    """
+    rng, count = np.random.default_rng(seed), len(roster.tasks)
+    position = np.empty(count, int)
+    position[np.lexsort((rng.random(count), likeness, roster.category))] = np.arange(count)
+    levels = count.bit_length()
+    digits = np.zeros(count, int)
+    for level in range(levels):
+        flips = rng.random(1 << level) < 0.5
+        digits = 2 * digits + (((position >> level) & 1) ^ flips[position & ((1 << level) - 1)])
+    of_task = (digits + rng.random(count)) / (1 << levels)
+
+    by_name = np.array(sorted(range(len(roster.runs)), key=roster.runs.__getitem__))
+    shuffled = by_name[np.lexsort((rng.random(len(by_name)), roster.task_of[by_name]))]
+    turn = np.empty(len(by_name))
+    turn[shuffled] = np.arange(len(by_name)) - (np.cumsum(roster.size) - roster.size)[roster.task_of[shuffled]]
+    return (turn + of_task[roster.task_of]) / roster.size[roster.task_of]
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The chance of each task's runs as one level rises. No chance falls below what it already was."""
+
+    roster: Roster
+    so_far: np.ndarray
+    worth: np.ndarray
+    """Of a task's first rollout: its predicted spread, over a power of its cost."""
+    repeat_worth: float
+    """Of a further rollout, relative to the first."""
+
+    def chances(self, level: float) -> np.ndarray:
+        wanted = level * self.worth
+        return np.clip(np.maximum(np.minimum(wanted, 1 / self.roster.size), wanted * self.repeat_worth), self.so_far, 1)
+
+    def levels(self, tickets: np.ndarray) -> np.ndarray:
+        """The level at which each run is asked for."""
+        tasks = self.roster.task_of
+        return tickets / self.worth[tasks] / np.where(tickets * self.roster.size[tasks] <= 1, 1, self.repeat_worth)
+
+    @property
+    def top_level(self) -> float:
+        """The level at which every run is made."""
+        return 1 / (self.worth.min() * self.repeat_worth)
+
+
+class Lottery:
+    """Who has been asked for, and at what chance."""
+
+    def __init__(self, roster: Roster, likeness: np.ndarray, seed: int) -> None:
+        self._tickets = deal_tickets(roster, likeness, seed)
+        self.batch = np.zeros(len(roster.runs), int)
+        """For each run, the batch that asked for it, or 0."""
+        self.chance = self._chance_before = np.zeros(len(roster.tasks))
+        self.rounds, self.closed = 0, False
+        self._newest = np.zeros(len(roster.runs), bool)
+
+    def draw(self, allocation: Allocation, costs: np.ndarray, amount: float, fewest: int, last: bool) -> None:
+        """Raise the level until the runs that it reaches cost `amount`.
+
+        The level stops at the first run left out. Each run is then asked for exactly when its ticket is under a chance
+        that its own ticket had no part in, as in priority sampling.
+        """
+        waiting = np.flatnonzero(self.batch == 0)
+        levels = allocation.levels(self._tickets)[waiting]
+        order = np.argsort(levels)
+        queue = costs[waiting[order]]
+        count = min(max(int(np.searchsorted(np.cumsum(queue) - queue / 2, amount)), fewest), len(waiting))
+        self.rounds, self.closed = self.rounds + 1, last
+        if count:
+            self.batch[waiting[order[:count]]] = self.batch.max() + 1
+            level = levels[order[count]] if count < len(waiting) else np.inf
+            self._chance_before, self.chance = self.chance, allocation.chances(level)
+            self._newest = self.batch == self.batch.max()
+
+    def as_far_as(self, recorded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The runs asked for and the chances. A batch with no result yet is left out: it only blurs the score."""
+        if recorded[self._newest].any():
+            return self.batch > 0, self.chance
+        return (self.batch > 0) & ~self._newest, self._chance_before
+
+    def state(self) -> dict[str, Any]:
+        """Chances are in the order of the sorted task ids."""
+        return {
+            "tickets": self._tickets.tolist(),
+            "batch": self.batch.tolist(),
+            "chance": self.chance.tolist(),
+            "chance_before": self._chance_before.tolist(),
+            "rounds": self.rounds,
+            "closed": self.closed,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._tickets = np.array(state["tickets"], float).reshape(self.batch.shape)
+        self.batch = np.array(state["batch"], int).reshape(self.batch.shape)
+        chances = np.array([state["chance"], state["chance_before"]], float).reshape(2, len(self.chance))
+        if not ((chances >= 0) & (chances <= 1)).all() or (self.batch.any() and not chances[0].all()):
+            raise ValueError("a chance is out of range")
+        self.chance, self._chance_before = chances
+        self.rounds, self.closed = int(state["rounds"]), bool(state["closed"])
+        self._newest = self.batch == max(self.batch.max(), 1)
