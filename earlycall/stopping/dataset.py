@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Self
 
@@ -67,7 +68,8 @@ class Dataset:
         references = source.references()
         corpus = Corpus.build(labelled(), references, text=text, progress=progress)
         table = pl.DataFrame(rows, schema=_RUN_SCHEMA, orient="row")
-        outcomes = pl.DataFrame([astuple(o) for o in source.outcomes()], schema=_OUTCOME_SCHEMA, orient="row")
+        listed = map(attrgetter(*_OUTCOME_SCHEMA), source.outcomes())
+        outcomes = pl.DataFrame(list(listed), schema=_OUTCOME_SCHEMA, orient="row")
         outcomes = outcomes.join(table, on=list(_KEY), how="anti", maintain_order="left")
         problems = tuple(source.problems)
         return cls(source.name, _fingerprint(source), table, outcomes, corpus, usage, references, samples, problems)

@@ -9,7 +9,7 @@ from typing import Self
 
 from earlycall.features import FeatureLayer
 from earlycall.history.tasks import TaskHistory
-from earlycall.stopping.decision import Decision, Grade
+from earlycall.stopping.decision import Decision, Grade, RunTerms
 from earlycall.stopping.folds import fold_of
 from earlycall.stopping.prior import RunPrior, default_prior, paper_prior
 from earlycall.stopping.settings import Recipe

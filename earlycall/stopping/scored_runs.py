@@ -25,6 +25,8 @@ class ScoredRuns:
     """Calibrated success and failure logits. Under the default recipe they add to history's."""
     facts: RunFacts | None = None
     ability_variance: float = 1.0
+    rows: np.ndarray | None = None
+    """Each run's row in its dataset's `usage`, or -1 for an outcome."""
 
     @classmethod
     def of(
@@ -34,11 +36,11 @@ class ScoredRuns:
         looks: Sequence[np.ndarray],
         facts: RunFacts | None = None,
         ability_variance: float = 1.0,
+        rows: np.ndarray | None = None,
     ) -> Self:
         starts = np.cumsum([0, *map(len, looks)])
-        return cls(
-            np.array(resolved), np.array(steps, np.int64), starts, np.concatenate(looks), facts, ability_variance
-        )
+        logits = np.concatenate(looks)
+        return cls(np.array(resolved), np.array(steps, np.int64), starts, logits, facts, ability_variance, rows)
 
 
 class Played(NamedTuple):

@@ -57,13 +57,36 @@ class GradeDelivery(_Strict):
     pilot: int = Field(50, ge=1)
 
 
-class Recipe(GradeDelivery, HaltPolicy, FitSettings):
-    """All three in one flat record. Its delivery is the one for which the thresholds are chosen."""
+class BudgetPolicy(_Strict):
+    """What the user asks of a plan. With any limit, the model is judged by its error under that limit."""
+
+    share: float | None = Field(None, gt=0, le=1)
+    budget_usd: float | None = Field(None, gt=0)
+    precision: float | None = Field(None, gt=0, le=0.5)
+    plan_settings: dict[str, float] = {}
+    """Values of `PlanSettings`."""
+    mid_run_halts: Literal["auto", "on", "off"] = "auto"
+    """With "auto", a plan's runs are halted only if that paid on the training data."""
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """As `Plan` takes them."""
+        return self.model_dump(include={"share", "budget_usd", "precision"}, exclude_none=True)
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.limits)
+
+
+class Recipe(BudgetPolicy, GradeDelivery, HaltPolicy, FitSettings):
+    """All four in one flat record. Its delivery is the one for which the thresholds are chosen."""
 
     @model_validator(mode="after")
     def _needs_evidence(self) -> Self:
         if self.backbone == NO_BACKBONE and (self.name == "paper" or not self.use_history):
             raise ValueError("backbone 'none' means task history alone, so it needs the default recipe with history")
+        if self.name == "paper" and self.has_budget:
+            raise ValueError("the paper recipe halts at a threshold, so a budget needs the default recipe")
         return self
 
     @property
