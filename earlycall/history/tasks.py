@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numba import njit
 from pydantic import BaseModel, ConfigDict
 from scipy.optimize import minimize
 from scipy.special import log_expit
 
-from earlycall.history.ability import NO_TASK, learn_in_turn
+from earlycall.history.ability import NO_TASK, expected_logit, learn, new_belief
 from earlycall.history.irt import fit_rasch
 
 _MAX_CALIBRATION_RUNS = 20_000
@@ -61,10 +62,35 @@ class RunFacts:
 
     def logits_in_turn(self, ability_variance: float, resolved: np.ndarray, order: np.ndarray) -> np.ndarray:
         """The log odds of each run, knowing the grades of the runs before it in `order`."""
+        return self.logits_as_graded(ability_variance, resolved, order, np.arange(len(order)))
+
+    def logits_as_graded(
+        self, ability_variance: float, resolved: np.ndarray, order: np.ndarray, arrived: np.ndarray
+    ) -> np.ndarray:
+        """The same, where the run at each place in `order` knows only the first `arrived[place]` grades."""
         logits = np.empty(len(order))
         columns = (self.slots[order], self.easiness[order], self.variance[order], resolved[order].astype(float))
-        logits[order] = learn_in_turn(ability_variance, len(order), *columns)[2]
+        logits[order] = _logits_as_graded(ability_variance, arrived, *columns)
         return logits
+
+
+@njit(cache=True)
+def _logits_as_graded(
+    ability_variance: float,
+    arrived: np.ndarray,
+    slots: np.ndarray,
+    easiness: np.ndarray,
+    variance: np.ndarray,
+    success: np.ndarray,
+) -> np.ndarray:
+    agent, effects = new_belief(ability_variance, len(slots))
+    logits, graded = np.empty(len(slots)), 0
+    for place in range(len(slots)):
+        while graded < arrived[place]:
+            learn(agent, effects, slots[graded], easiness[graded], variance[graded], success[graded])
+            graded += 1
+        logits[place] = expected_logit(agent, effects, slots[place], easiness[place], variance[place])
+    return logits
 
 
 def task_slots(task_ids: Iterable[str], known: Iterable[bool]) -> np.ndarray:

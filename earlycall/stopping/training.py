@@ -15,11 +15,18 @@ from earlycall.stopping.calibration import calibrated
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.prefixes import PrefixTable
-from earlycall.stopping.scored_runs import ScoredRuns, look_steps
+from earlycall.stopping.scored_runs import ScoredRuns, grades_arrived, look_steps
 from earlycall.stopping.settings import NO_BACKBONE, PAPER_MIN_STEPS, Recipe
 from earlycall.stopping.submodel import SCOPES, Scope, Submodel, scope_of
 from earlycall.stopping.thresholds import Rehearsal, choose_thresholds
-from earlycall.stopping.training_set import OutOfFold, TrainingSet, offset_training_set, paper_training_set
+from earlycall.stopping.training_set import (
+    OutOfFold,
+    TrainingSet,
+    folds_for_every_task,
+    offset_training_set,
+    paper_training_set,
+    task_folds,
+)
 from earlycall.trajectories.types import Reference
 
 _MIN_TASKS = 10
@@ -34,11 +41,12 @@ def fit_predictor(dataset: Dataset, recipe: Recipe, scopes: Collection[Scope] = 
 class Trainer:
     """Holds what a backbone and its parameters do not change: task history, features and folds.
 
-    Recipes given to its methods may differ from the first in backbone, parameters and limits only.
+    Recipes given to its methods may differ from the first in backbone, parameters and limits only. A model that is to
+    score finished runs needs an `ending_weight` for their last prefix; the earlier ones weigh about 1 together.
     """
 
-    def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
-        self._dataset, self._recipe = dataset, recipe
+    def __init__(self, dataset: Dataset, recipe: Recipe, *, ending_weight: float = 0.0) -> None:
+        self._dataset, self._recipe, self._ending_weight = dataset, recipe, ending_weight
         self._training_sets: dict[Scope, TrainingSet] = {}
         self.history: TaskHistory | None = None
         self._as_new: dict[str, RunFacts] = {}
@@ -133,12 +141,14 @@ class Trainer:
             usable = families != "reference" if scope == "unreferenced" or not self._references else families != ""
             if scope == "known":  # Here the new thing is the agent, so features must carry across scaffolds.
                 usable &= layer.portable | (families == "text")
-            parts = (self._dataset.runs, self._table, np.flatnonzero(usable), self._recipe)
-            training_set = (
-                offset_training_set(*parts, self._offsets(scope), layer.directions)
-                if self.history
-                else paper_training_set(*parts)
-            )
+            runs, recipe = self._dataset.runs, self._recipe
+            parts = (runs, self._table, np.flatnonzero(usable))
+            if self.history:
+                folds = (folds_for_every_task if scope == "known" else task_folds)(runs, recipe.folds, recipe.seed)
+                offsets = self._offsets(scope)
+                training_set = offset_training_set(*parts, folds, offsets, layer.directions, self._ending_weight)
+            else:
+                training_set = paper_training_set(*parts, recipe)
             self._training_sets[scope] = replace(
                 training_set, weights=training_set.weights * self._scored_runs(scope)[self._table.run]
             )
@@ -166,7 +176,8 @@ class Trainer:
             facts = self._facts(agent, len(places), scope)
             assert facts is not None
             order = rng.permutation(len(places))
-            logits[places] = facts.logits_in_turn(self.history.ability_variance, resolved[places], order)
+            arrived = grades_arrived(len(places), self._recipe.delivery)
+            logits[places] = facts.logits_as_graded(self.history.ability_variance, resolved[places], order, arrived)
         return logits[: len(self._dataset.runs)]
 
     def _agents_runs(self, recipe: Recipe, scope: Scope, scores: OutOfFold | None) -> list[ScoredRuns]:

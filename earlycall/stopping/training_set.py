@@ -10,6 +10,7 @@ from scipy.special import log_expit
 
 from earlycall.backbones import backbone_class
 from earlycall.backbones.protocol import Backbone, Examples
+from earlycall.errors import InputError
 from earlycall.stopping.calibration import Platt, calibrated, fit_platt
 from earlycall.stopping.folds import deal, fold_of
 from earlycall.stopping.prefixes import PrefixTable
@@ -132,7 +133,7 @@ def paper_training_set(runs: pl.DataFrame, table: PrefixTable, columns: np.ndarr
     late = table.step >= PAPER_MIN_STEPS
     targets = np.column_stack([resolved & late, ~resolved & late])
     weights = (steps >= PAPER_MIN_STEPS) / (steps + 1)
-    folds = _folds(runs, recipe.folds if recipe.threshold is None else 1, recipe.seed)
+    folds = task_folds(runs, recipe.folds if recipe.threshold is None else 1, recipe.seed)
     return TrainingSet(runs, table, columns, None, targets, weights, None, folds)
 
 
@@ -140,26 +141,38 @@ def offset_training_set(
     runs: pl.DataFrame,
     table: PrefixTable,
     columns: np.ndarray,
-    recipe: Recipe,
+    folds: list[np.ndarray],
     logits: np.ndarray,
     directions: np.ndarray,
+    ending_weight: float = 0.0,
 ) -> TrainingSet:
-    """Learn what the trajectory adds to each run's `logits`."""
+    """Learn what the trajectory adds to each run's `logits`. A finished run is never halted, so it has no weight."""
     resolved = runs["resolved"].to_numpy()[table.run]
     rollouts = runs.select(pl.len().over("agent", "task_id")).to_series().to_numpy()[table.run]
     # The paper's 1/(T+1) depends on the future: it favours short runs, which succeed more, and biases early scores.
-    weights = (table.step < runs["steps"].to_numpy()[table.run]) / (10 + table.step) / np.sqrt(rollouts)
-    folds = _folds(runs, recipe.folds, recipe.seed)
+    weights = np.where(table.step < runs["steps"].to_numpy()[table.run], 1 / (10 + table.step), ending_weight)
     targets = np.column_stack([resolved, ~resolved])
-    return TrainingSet(runs, table, columns, directions[columns], targets, weights, logits[table.run], folds)
+    offsets = logits[table.run]
+    return TrainingSet(runs, table, columns, directions[columns], targets, weights / np.sqrt(rollouts), offsets, folds)
 
 
-def _folds(runs: pl.DataFrame, count: int, seed: int) -> list[np.ndarray]:
+def task_folds(runs: pl.DataFrame, count: int, seed: int) -> list[np.ndarray]:
+    """For each fold, the runs that it holds out. One fold is a validation split."""
+    return _hashed_folds(runs, count, seed) or [_validation_runs(runs, seed)]
+
+
+def folds_for_every_task(runs: pl.DataFrame, count: int, seed: int) -> list[np.ndarray]:
+    """Folds among which every task has one that never saw it, as tasks known to history need. So at least two."""
+    for fewer in range(max(count, 2), 1, -1):
+        if folds := _hashed_folds(runs, fewer, seed):
+            return folds
+    raise InputError("with this seed all the tasks fall in one fold: choose another seed")
+
+
+def _hashed_folds(runs: pl.DataFrame, count: int, seed: int) -> list[np.ndarray]:
+    """None at all where the hash leaves a fold empty, as it can with few tasks."""
     fold = np.array([fold_of(task, count, seed) for task in runs["task_id"]])
-    # With few tasks the hash can leave a fold empty.
-    if count == 1 or len(set(fold)) < count:
-        return [_validation_runs(runs, seed)]
-    return [fold == number for number in range(count)]
+    return [fold == number for number in range(count)] if len(set(fold)) == count > 1 else []
 
 
 def _validation_runs(runs: pl.DataFrame, seed: int) -> np.ndarray:
