@@ -85,11 +85,11 @@ def intervals(results: SelectionResults, seed: int) -> dict[str, list[float]]:
     tasks = np.unique(results.task_id, return_inverse=True)[1]
     count = tasks.max() + 1
     weights = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), 2000)[:, tasks]
-    changes = {"against_all": results.blind[:, -1], "against_one": results.blind[:, 0]}
-    return {
-        f"interval_{name}": np.quantile(weights @ (results.resolved - other) / weights.sum(1), (0.025, 0.975)).tolist()
-        for name, other in changes.items()
-    }
+    others = {"blind": results.blind_at_equal_cost(), "all": results.blind[:, -1], "one": results.blind[:, 0]}
+    draws = {name: weights @ (results.resolved - other) / weights.sum(1) for name, other in others.items()}
+    draws = {f"against_{name}": values for name, values in draws.items()}
+    draws["candidates_saved"] = 1 - weights @ results.made / (weights @ results.offered)
+    return {f"interval_{name}": np.quantile(values, (0.025, 0.975)).tolist() for name, values in draws.items()}
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from earlycall.errors import InputError
 
 if TYPE_CHECKING:
-    from earlycall.experience import Chat
+    from earlycall.experience import EET, Chat
 
 app = typer.Typer()
 eet = typer.Typer(
@@ -26,6 +26,9 @@ LlmUrl = Annotated[str | None, Option(help="Such as http://127.0.0.1:8000/v1. By
 LlmTimeout = Annotated[float, Option(help="Seconds to wait for the LLM.")]
 LlmMaxTokens = Annotated[int | None, Option(help="The longest reply.")]
 LlmPrices = Annotated[tuple[float, float] | None, Option(help="Dollars a million input and output tokens.")]
+MiniArguments = Annotated[list[str], Argument(help="After --, the options of `mini-extra swebench`.")]
+PredictorName = Annotated[str | None, Option(help="The model from `earlycall eet tune`: a folder or an MLflow URI.")]
+ThresholdsFile = Annotated[Path | None, Option(help="A thresholds.json. By default the paper's.")]
 
 
 @eet.command()
@@ -119,37 +122,50 @@ def tune(
 
 
 @eet.command()
-def run(
-    arguments: Annotated[list[str], Argument(help="After --, the options of `mini-extra swebench`.")],
-    out: Annotated[Path, Option(help="The job's folder: preds.json, trajectories, ledger and receipts.")],
+def select(
+    arguments: MiniArguments,
+    out: Annotated[Path, Option(help="The job's folder: preds.json, every candidate's run, and receipts.")],
+    candidates: Annotated[int, Option(min=1, help="The most runs for one issue.")] = 5,
     base: Base = None,
-    predictor: Annotated[Path | None, Option(help="The model folder from `earlycall eet tune`.")] = None,
+    predictor: PredictorName = None,
     llm: Llm = None,
     llm_url: LlmUrl = None,
     llm_timeout: LlmTimeout = 60,
     llm_max_tokens: LlmMaxTokens = None,
     llm_prices: LlmPrices = None,
-    thresholds: Annotated[Path | None, Option(help="A thresholds.json. By default the paper's.")] = None,
+    thresholds: ThresholdsFile = None,
+    stop: Annotated[bool, Option(help="--no-stop is the ablation that makes every candidate.")] = True,
+) -> None:
+    """Run mini-swe-agent on each issue until a patch is good enough or hopeless, and keep the best."""
+    from earlycall.experience.selection_batch import require_finished, select_batch
+
+    chat = _chat(llm, llm_url, llm_timeout, llm_max_tokens, llm_prices, retries=2)
+    tally = select_batch(_policy(base, predictor, chat, thresholds, stop), out, arguments, candidates)
+    made, issues = sum(tally.candidates), len(tally.candidates)
+    typer.echo(f"Made {made:,} of {candidates * issues:,} candidates for {issues:,} issues. Grade {out / 'preds.json'}")
+    require_finished(tally)
+
+
+@eet.command()
+def run(
+    arguments: MiniArguments,
+    out: Annotated[Path, Option(help="The job's folder: preds.json, trajectories, ledger and receipts.")],
+    base: Base = None,
+    predictor: PredictorName = None,
+    llm: Llm = None,
+    llm_url: LlmUrl = None,
+    llm_timeout: LlmTimeout = 60,
+    llm_max_tokens: LlmMaxTokens = None,
+    llm_prices: LlmPrices = None,
+    thresholds: ThresholdsFile = None,
     stop: Annotated[bool, Option(help="--no-stop is the ablation that never submits early.")] = True,
     exclude: Annotated[list[str] | None, Option(help="Repeatable: a git pathspec to leave out of patches.")] = None,
 ) -> None:
-    """Run mini-swe-agent with EET. The confidence is the agent's own, unless --predictor or --llm is given."""
-    from earlycall import experience
+    """Run mini-swe-agent with the milestone stop. The confidence is the agent's own, unless another is given."""
     from earlycall.experience.batch import run_batch
-    from earlycall.stopping.predictor import Predictor
 
-    if predictor and llm:
-        raise InputError("give --predictor or --llm, not both")
-    source: experience.ConfidenceSource = experience.AgentConfidence()
-    if chat := _chat(llm, llm_url, llm_timeout, llm_max_tokens, llm_prices, retries=0):
-        source = experience.LLMConfidence(chat)
-    elif predictor:
-        source = experience.PredictorConfidence(Predictor.load(predictor))
-    limits = experience.Thresholds.load(thresholds) if thresholds else experience.Thresholds()
-    retriever = experience.Retriever(experience.ExperienceBase.load(base)) if base else None
-    run_batch(
-        experience.EET(source, limits if stop else limits.without_stops(), retriever), out, arguments, exclude or ()
-    )
+    chat = _chat(llm, llm_url, llm_timeout, llm_max_tokens, llm_prices, retries=0)
+    run_batch(_policy(base, predictor, chat, thresholds, stop), out, arguments, exclude or ())
 
 
 @eet.command()
@@ -169,6 +185,25 @@ def compare(
         typer.echo(warning, err=True)
     if mlflow:
         comparison.log()
+
+
+def _policy(
+    base: Path | None, predictor: str | None, chat: "Chat | None", thresholds: Path | None, stop: bool
+) -> "EET":
+    from earlycall import experience
+    from earlycall.model_uri import local_model
+    from earlycall.stopping.predictor import Predictor
+
+    if predictor and chat:
+        raise InputError("give --predictor or --llm, not both")
+    source: experience.ConfidenceSource = experience.AgentConfidence()
+    if chat:
+        source = experience.LLMConfidence(chat)
+    elif predictor:
+        source = experience.PredictorConfidence(Predictor.load(local_model(predictor)))
+    limits = experience.Thresholds.load(thresholds) if thresholds else experience.Thresholds()
+    retriever = experience.Retriever(experience.ExperienceBase.load(base)) if base else None
+    return experience.EET(source, limits if stop else limits.without_stops(), retriever)
 
 
 def _chat(

@@ -31,26 +31,30 @@ LEDGER = "ledger.db"
 
 def run_batch(eet: EET, out: Path, arguments: Sequence[str], excludes: Sequence[str] = ()) -> None:
     """Run `mini-extra swebench ARGUMENTS -o OUT`. The folder also gets a ledger and the receipts."""
-    if any(word.startswith(("-o", "--output")) for word in arguments):
-        raise InputError("give the output folder as --out, before the two dashes")
-    _pin_settings(eet, out)
+    pin_settings(eet.describe(), out, arguments)
     ledger = Ledger(out / LEDGER, create=True)
     ledger.claim("mini-swe-agent+eet")  # Not the plain agent, so a monitor must not add its halts to this ledger.
     agent = partial(_BatchAgent, eet=eet, ledger=ledger, excludes=(*DEFAULT_EXCLUDES, *excludes))
+    with patch.object(swebench, "ProgressTrackingAgent", agent):
+        run_swebench(arguments, out, "earlycall eet run --")
+
+
+def run_swebench(arguments: Sequence[str], out: Path, command: str) -> None:
     handlers = set(swebench.logger.handlers)
     try:
-        with patch.object(swebench, "ProgressTrackingAgent", agent):
-            swebench.app([*arguments, "-o", str(out)], prog_name="earlycall eet run --", standalone_mode=False)
+        swebench.app([*arguments, "-o", str(out)], prog_name=command, standalone_mode=False)
     finally:
         for handler in set(swebench.logger.handlers) - handlers:
             swebench.logger.removeHandler(handler)
             handler.close()
 
 
-def _pin_settings(eet: EET, out: Path) -> None:
+def pin_settings(described: dict[str, Any], out: Path, arguments: Sequence[str]) -> None:
     """The runner resumes a folder, so other settings would quietly mix two arms of an experiment."""
-    file, settings = out / SETTINGS, json.dumps(eet.describe(), indent=2) + "\n"
-    if (out / "preds.json").exists() and not (file.is_file() and file.read_text(encoding="utf-8") == settings):
+    if any(word.startswith(("-o", "--output")) for word in arguments):
+        raise InputError("give the output folder as --out, before the two dashes")
+    file, settings = out / SETTINGS, json.dumps(described, indent=2) + "\n"
+    if any(out.glob("**/preds.json")) and not (file.is_file() and file.read_text(encoding="utf-8") == settings):
         raise InputError(f"{out} holds runs made with other EET settings, or without EET: choose a new --out")
     out.mkdir(parents=True, exist_ok=True)
     file.write_text(settings, encoding="utf-8")

@@ -10,7 +10,7 @@ from minisweagent.environments.local import LocalEnvironment
 from minisweagent.exceptions import FormatError
 from minisweagent.models import test_models as models
 
-from earlycall.errors import InputError
+from earlycall.errors import EarlycallError, InputError
 from earlycall.experience import (
     EET,
     AgentConfidence,
@@ -22,6 +22,7 @@ from earlycall.experience import (
 )
 from earlycall.experience.agent import EETAgent
 from earlycall.experience.patch import GitPatch, PatchError
+from earlycall.experience.receipts import read_receipts
 from earlycall.ledger.entry import Status
 from earlycall.ledger.store import Ledger
 from tests.experience.builders import Scripted, record
@@ -144,20 +145,55 @@ def test_the_patch_has_all_the_agents_work_and_nothing_else(repository):
         patch.read()
 
 
-def test_a_batch_with_its_ablations_is_graded_compared_and_logged(repository, tmp_path, store, eet_command):
+def batch_arguments(tmp_path, repository, turns, startup="git checkout -q ."):
     (tmp_path / "tasks").mkdir()
     tasks = [{"instance_id": name, "problem_statement": ISSUE} for name in ("calc-1", "calc-2")]
     (tmp_path / "tasks" / "test.jsonl").write_text("\n".join(map(json.dumps, tasks)))
-    turns = [("", FIX), ("CONFIDENCE: 95", CHECK), ("", "cat calc.py"), ("", SUBMIT)]
     config = {
         "agent": TEMPLATES,
         "environment": {"environment_class": "local", "cwd": str(repository)},
         "model": {"model_class": "deterministic", "model_name": "script", "outputs": text_model(turns).config.outputs},
-        "run": {"env_startup_command": "git checkout -q ."},
+        "run": {"env_startup_command": startup},
     }
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    return ["--", "--subset", tmp_path / "tasks", "--split", "test", "-c", "config.yaml"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("score", "made"), [(95, 1), (60, 3), (10, 1)], ids=["good enough", "cap", "hopeless"])
+def test_selection_runs_the_agent_until_it_may_stop(repository, tmp_path, store, eet_command, score, made):
+    mini = batch_arguments(tmp_path, repository, [("", FIX), (f"CONFIDENCE: {score}", SUBMIT)])
+    said = eet_command("select", "--out", "job", "--candidates", 3, *mini)
+    assert f"Made {2 * made} of 6 candidates for 2 issues" in said
+    predictions = json.loads((tmp_path / "job" / "preds.json").read_text())
+    assert [resolves(found["model_patch"], repository) for found in predictions.values()] == [True, True]
+    assert {(each.spend.calls, each.stopped) for each in read_receipts("job").values()} == {(2 * made, made < 3)}
+
+
+@pytest.mark.slow
+def test_selection_resumes_after_a_crash_and_pays_for_no_run_twice(repository, tmp_path, store, eet_command):
+    starts, outage = tmp_path / "starts", tmp_path / "outage"
+    startup = f"git checkout -q . && test ! -e {outage}-{{{{ instance_id }}}} && echo >> {starts}"
+    mini = batch_arguments(tmp_path, repository, [("", FIX), ("CONFIDENCE: 60", SUBMIT)], startup)
+    command, predictions = ["select", "--out", "job", "--candidates", 2, *mini], tmp_path / "job" / "preds.json"
+    (tmp_path / "outage-calc-2").touch()
+    with pytest.raises(EarlycallError, match="no patch for calc-2"):
+        eet_command(*command)
+    assert list(json.loads(predictions.read_text())) == ["calc-1"]
+
+    (tmp_path / "outage-calc-2").unlink()
+    predictions.unlink()  # As a kill just before it was written would leave it.
+    eet_command(*command)
+    assert (len(json.loads(predictions.read_text())), starts.read_text().count("\n")) == (2, 4)
+    eet_command(*command, "--redo-existing")
+    assert starts.read_text().count("\n") == 8
+
+
+@pytest.mark.slow
+def test_a_batch_with_its_ablations_is_graded_compared_and_logged(repository, tmp_path, store, eet_command):
+    turns = [("", FIX), ("CONFIDENCE: 95", CHECK), ("", "cat calc.py"), ("", SUBMIT)]
+    mini = batch_arguments(tmp_path, repository, turns)
     BASE.save("base")
-    mini = ["--", "--subset", tmp_path / "tasks", "--split", "test", "-c", "config.yaml"]
     arms = {"plain": ["--no-stop"], "eet": ["--base", "base"], "no-stop": ["--base", "base", "--no-stop"]}
     for name, options in arms.items():
         eet_command("run", "--out", name, *options, *mini)

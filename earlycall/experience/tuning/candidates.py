@@ -42,11 +42,16 @@ class SelectionResults(NamedTuple):
             "resolve_rate_change": float((self.resolved - self.blind[:, -1]).mean()),
             "resolve_rate_one": float(blind[0]),
             "resolve_rate_all": float(blind[-1]),
-            "resolve_rate_blind": float(np.interp(share, _SHARES, blind)),
+            "resolve_rate_blind": float(self.blind_at_equal_cost().mean()),
             "resolve_rate_best_made": float(self.best_made.mean()),
             "resolve_rate_oracle": float(self.oracle.mean()),
             **spend_changes(self.spent, self.before),
         }
+
+    def blind_at_equal_cost(self) -> np.ndarray:
+        """Each entry's resolve rate from making, unseen, the share of candidates that the stop made over all."""
+        share = self.made.sum() / self.offered.sum()
+        return np.array([np.interp(share, _SHARES, rates) for rates in self.blind])
 
     def where(self, kept: np.ndarray) -> "SelectionResults":
         return SelectionResults(*(column[kept] for column in self))

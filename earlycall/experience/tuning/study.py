@@ -18,7 +18,7 @@ from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.folds import deal
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.settings import Recipe
-from earlycall.stopping.training import fit_predictor
+from earlycall.stopping.training import Trainer
 
 FOLDS = 5
 MIN_TASKS = 20
@@ -48,7 +48,8 @@ class Replayed:
 def fit_eet_predictor(dataset: Dataset, seed: int) -> Predictor:
     """It knows no task, reads no reference solution, and is calibrated on tasks that it did not learn from."""
     recipe = Recipe(use_history=False, families=("behaviour",), folds=1, seed=seed)
-    return fit_predictor(dataset.without_outcomes(), recipe, ["unknown"])
+    # The selection stop scores finished runs, so a run's end counts as much as the rest of it.
+    return Trainer(dataset.without_outcomes(), recipe, ending_weight=1.0).fit(recipe, ["unknown"])
 
 
 def predictor_folds(dataset: Dataset, traces: Sequence[Trace], seed: int, say: Callable[[str], None]) -> list[Fold]:
