@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from earlycall.errors import InputError
-from earlycall.trajectories.task_ids import plain_task_id
+from earlycall.trajectories.task_ids import match_tasks, one_spelling
 from earlycall.trajectories.types import Outcome
 
 MAX_CELLS = 20_000_000
@@ -33,16 +33,20 @@ class ResultGrid:
         """A grid with these results too. They replace what it had for the same agent and task."""
         agents = {agent: row for row, agent in enumerate(self.agents)}
         tasks = list(dict.fromkeys([*self.tasks, *known_tasks]))
-        columns = {plain_task_id(task): column for column, task in enumerate(tasks)}
+        columns = {task: column for column, task in enumerate(tasks)}
+        outcomes = list(outcomes)
+        spelling = one_spelling(outcome.task_id for outcome in outcomes)
+        known = match_tasks(spelling, tasks)
         categories, cells = dict(self.categories), {}
         for outcome in outcomes:
-            column = columns.setdefault(plain_task_id(outcome.task_id), len(tasks))
+            task = known.get(outcome.task_id) or spelling[outcome.task_id]
+            column = columns.setdefault(task, len(tasks))
             if column == len(tasks):
-                tasks.append(outcome.task_id)
-            if category := getattr(outcome, "category", None):
-                categories[tasks[column]] = category
+                tasks.append(task)
+            if outcome.category:
+                categories[task] = outcome.category
             row = agents.setdefault(outcome.agent, len(agents))
-            cells[row, column, getattr(outcome, "rollout", "0")] = _layers_of(outcome)
+            cells[row, column, outcome.rollout] = _layers_of(outcome)
         if len(agents) * len(tasks) > MAX_CELLS:
             raise InputError(
                 f"a history of {len(agents):,} agents by {len(tasks):,} tasks is over the limit of {MAX_CELLS:,} "
@@ -71,9 +75,8 @@ class ResultGrid:
 
 
 def _layers_of(outcome: Outcome) -> tuple[float, ...]:
-    given = getattr(outcome, "reward", None)
-    reward = float(outcome.resolved if given is None else given)
-    cost, steps = getattr(outcome, "cost_usd", None) or 0.0, getattr(outcome, "steps", None) or 0
+    reward = float(outcome.resolved if outcome.reward is None else outcome.reward)
+    cost, steps = outcome.cost_usd or 0.0, outcome.steps or 0
     if not (0 <= reward <= 1 and 0 <= cost < np.inf and steps >= 0):
         raise InputError(f"{outcome.agent} on {outcome.task_id}: a reward is from 0 to 1, and a cost is 0 or more")
     return 1, reward, reward**2, cost > 0, cost, steps > 0, steps

@@ -13,7 +13,7 @@ from scipy.special import expit
 from earlycall.errors import InputError, StoredFormatError, require_format
 from earlycall.history.grid import ResultGrid
 from earlycall.history.profiles import FittedHistory, TaskProfiles, fit_profiles
-from earlycall.trajectories.task_ids import plain_task_id
+from earlycall.trajectories.task_ids import KnownTasks, match_tasks
 from earlycall.trajectories.types import Outcome, Problem
 
 FORMAT_VERSION = 1
@@ -79,15 +79,17 @@ class History:
         return self.fitted.profiles.run_cost_usd
 
     def knows(self, task_id: str) -> bool:
-        return plain_task_id(task_id) in self._columns
+        return self._spellings.find(task_id) is not None
 
     def columns(self, task_ids: Iterable[str]) -> np.ndarray:
         """Each task's place in `tasks`, or -1."""
-        return np.array([self._columns.get(plain_task_id(task), -1) for task in task_ids], int)
+        wanted = list(task_ids)
+        found = match_tasks(wanted, self.tasks)
+        return np.array([self._columns[found[task]] if task in found else -1 for task in wanted], int)
 
     def evidence(self, task_id: str) -> tuple[int, int]:
         """How many earlier agents passed the task, and how many tried it. Fitted parameters give an estimate."""
-        (column,) = self.columns([task_id])
+        column = self._columns.get(self._spellings.find(task_id) or "", -1)
         passed = tried = 0
         if 0 <= column < len(self.base.tasks):
             tried = self.base.agent_count
@@ -132,4 +134,8 @@ class History:
 
     @cached_property
     def _columns(self) -> dict[str, int]:
-        return {plain_task_id(task): column for column, task in enumerate(self.tasks)}
+        return {task: column for column, task in enumerate(self.tasks)}
+
+    @cached_property
+    def _spellings(self) -> KnownTasks:
+        return KnownTasks(self.tasks)

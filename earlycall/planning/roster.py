@@ -7,7 +7,7 @@ import numpy as np
 from earlycall.errors import InputError
 from earlycall.history.known import History
 from earlycall.planning.types import RunKey
-from earlycall.trajectories.task_ids import plain_task_id
+from earlycall.trajectories.task_ids import KnownTasks, match_tasks, one_spelling
 
 MAX_RUNS = 1_000_000
 
@@ -19,20 +19,21 @@ class Roster:
         self.runs = _checked(runs)
         # Sorted, so that the draw does not depend on the order in which the runs were listed.
         self.tasks = sorted({task for task, _ in self.runs})
-        self._task_places = {plain_task_id(task): place for place, task in enumerate(self.tasks)}
-        if len(self._task_places) < len(self.tasks):
-            twice = next(task for n, task in enumerate(self.tasks) if self.task_place(task) != n)
-            raise InputError(f"{twice} and {self.tasks[self._task_places[plain_task_id(twice)]]} are one task: list one")
+        self._task_places = {task: place for place, task in enumerate(self.tasks)}
+        self._spellings = KnownTasks(self.tasks)
+        for task, plain in one_spelling(self.tasks).items():
+            if task != plain:
+                raise InputError(f"{task} and {plain} are one task: list one")
         self.places = {run: place for place, run in enumerate(self.runs)}
-        exact = {task: place for place, task in enumerate(self.tasks)}
-        self.task_of = np.array([exact[task] for task, _ in self.runs])
+        self.task_of = np.array([self._task_places[task] for task, _ in self.runs])
         self.size = np.bincount(self.task_of).astype(float)
         """How many rollouts each task has."""
 
         profiles = history.fitted.profiles
         self.columns = history.columns(self.tasks)
         self.known = self.columns >= 0
-        given = {plain_task_id(task): str(name) for task, name in categories.items() if name}
+        spelt = match_tasks(categories, self.tasks)
+        given = {spelt[task]: str(name) for task, name in categories.items() if name and task in spelt}
         named = [
             given.get(key) or (profiles.categories.get(profiles.tasks[column]) if column >= 0 else None)
             for key, column in zip(self._task_places, self.columns.tolist(), strict=True)
@@ -56,7 +57,7 @@ class Roster:
         return np.bincount(self.task_of, values, len(self.tasks))
 
     def task_place(self, task_id: str) -> int | None:
-        return self._task_places.get(plain_task_id(str(task_id)))
+        return self._task_places.get(self._spellings.find(str(task_id)) or "")
 
     def place(self, task_id: str, rollout: str) -> int:
         if (place := self.places.get((task_id, rollout))) is None:
