@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy.special import log_expit
 
 from earlycall.history.ability import NO_TASK, expected_logit, learn, new_belief
 from earlycall.history.irt import fit_rasch
+from earlycall.trajectories.task_ids import KnownTasks
 
 _MAX_CALIBRATION_RUNS = 20_000
 _ROLLOUT_CORRELATIONS = (0.1, 0.3, 0.7)
@@ -35,8 +37,16 @@ class TaskHistory(BaseModel):
     ability_variance: float
     mean_steps: float | None
 
+    def spelling(self, task_id: str) -> str:
+        """The id under which history holds this task, or the id itself for a task that it lacks."""
+        return task_id if task_id in self.tasks else self._known_tasks.find(task_id) or task_id
+
+    @cached_property
+    def _known_tasks(self) -> KnownTasks:
+        return KnownTasks(self.tasks)
+
     def facts(self, task_ids: Iterable[str]) -> "RunFacts":
-        ids = list(task_ids)
+        ids = list(map(self.spelling, task_ids))
         table = np.array([self.tasks.get(task, self.unknown) for task in ids]).reshape(-1, 3)
         return RunFacts(task_slots(ids, [task in self.tasks for task in ids]), *np.ascontiguousarray(table.T))
 

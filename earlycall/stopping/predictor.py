@@ -48,6 +48,7 @@ class Predictor:
             return self.save(Path(folder))
 
     def submodel_for(self, task_id: str) -> Submodel:
+        task_id = self._spelling(task_id)
         scope = scope_of(task_id, self.history, self.references)
         submodel = self.submodels.get(scope, Submodel())
         if scope != "known" or not submodel.backbones:
@@ -59,7 +60,11 @@ class Predictor:
             submodel, backbones=(submodel.backbones[fold_of(task_id, len(submodel.backbones), self.recipe.seed)],)
         )
 
+    def _spelling(self, task_id: str) -> str:
+        return self.history.spelling(task_id) if self.history else task_id
+
     def prior(self, task_id: str, grades: Sequence[Grade] = ()) -> RunPrior:
+        task_id = self._spelling(task_id)
         thresholds = self.submodel_for(task_id).rehearsal.thresholds
         if self.history is None:
             return paper_prior(self.recipe, thresholds)
@@ -67,6 +72,7 @@ class Predictor:
 
     def start(self, task_id: str, prompt: str, grades: Sequence[Grade] = ()) -> Watch:
         """Follow one run. `grades` are the agent's real grades so far, in the order in which they arrived."""
+        task_id = self._spelling(task_id)
         submodel = self.submodel_for(task_id)
         state = self.layer.start(prompt, self.references.get(task_id)) if self.layer and submodel.backbones else None
         return Watch(self.recipe, self.model_id, submodel, self.prior(task_id, grades), state)
