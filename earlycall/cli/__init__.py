@@ -2,35 +2,50 @@
 
 import importlib
 import io
-import pkgutil
+import os
 import sys
+from collections.abc import Iterable
 
 import typer
-from pydantic import ValidationError
 
-from earlycall.errors import EarlycallError
+from earlycall.cli.failures import cause_of
+
+COMMANDS = {
+    "report": "report",
+    "grade": "ledger",
+    "run": "run",
+    "import": "folders",
+    "summary": "folders",
+    "export": "ledger",
+    "evaluate": "evaluate",
+    "sweep": "sweep",
+    "ablate": "sweep",
+    "promote": "registry",
+    "eet": "eet",
+    "demo": "demo",
+}
+"""Each command's module, in the order of the help page. A run loads only its own command's module."""
 
 
-def build_app() -> typer.Typer:
+def build_app(modules: Iterable[str] = COMMANDS.values()) -> typer.Typer:
     app = typer.Typer(
-        help="Halt agent benchmark runs once their outcome is clear.",
+        help="Score an agent on a budget, catch a regression, and halt runs once their outcome is clear.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for module in pkgutil.iter_modules(__path__):
-        if commands := getattr(importlib.import_module(f"earlycall.cli.{module.name}"), "app", None):
-            app.add_typer(commands)
+    for module in dict.fromkeys(modules):
+        app.add_typer(importlib.import_module(f"earlycall.cli.{module}").app)
     return app
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names come from logs, and the terminal may be unable to show them.
         sys.stdout.reconfigure(errors="backslashreplace")
+    module = COMMANDS.get(next(iter(sys.argv[1:]), ""))
     try:
-        build_app()(prog_name="earlycall")
-    except EarlycallError as error:
-        sys.exit(f"error: {error}")
-    except ValidationError as error:
-        causes = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
-        sys.exit(f"error: {'; '.join(causes)}")
+        (build_app([module]) if module else build_app())(prog_name="earlycall")
+    except Exception as error:
+        if (cause := cause_of(error)) is None or os.environ.get("EARLYCALL_TRACEBACK"):
+            raise
+        sys.exit(f"error: {cause}")

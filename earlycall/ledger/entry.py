@@ -2,9 +2,11 @@
 
 import time
 from enum import StrEnum
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from earlycall.errors import InputError
 from earlycall.stopping.decision import Action, Decision
 from earlycall.trajectories.types import Usage
 
@@ -24,6 +26,41 @@ class Status(StrEnum):
 
 
 GRADABLE = (Status.FINISHED, Status.CRASHED, Status.SUBMITTED)
+
+
+class Draw(BaseModel):
+    """A point in a run at which a coin with known odds decided whether it went on."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    step: int
+    predicted: float = Field(ge=0, le=1)
+    """The reward expected at that point."""
+    chance: float = Field(ge=1e-6, le=1)
+    """Of going on."""
+    went_on: bool
+    spent_usd: float | None = Field(None, ge=0)
+
+
+class Result(NamedTuple):
+    """What came of one attempt at a run. It has no grade if `resolved` is None, and `cause` then says why."""
+
+    resolved: bool | None
+    reward: float | None = None
+    cost_usd: float | None = None
+    category: str | None = None
+    steps: int | None = None
+    cause: str | None = None
+
+    @classmethod
+    def of(cls, grade: "bool | float | Result", cost_usd: float | None = None, pass_mark: float = 1.0) -> "Result":
+        """From a pass, a failure or a reward."""
+        result = grade if isinstance(grade, Result) else cls(bool(grade >= pass_mark), float(grade), cost_usd)
+        if result.reward is not None and not 0 <= result.reward <= 1:
+            raise InputError(f"the reward is {result.reward!r}: give a number from 0 to 1")
+        if result.cost_usd is not None and not 0 <= result.cost_usd < float("inf"):
+            raise InputError(f"the cost is {result.cost_usd!r}: give dollars, 0 or more, or nothing")
+        return result._replace(reward=None) if result.reward == result.resolved else result
 
 
 class Entry(BaseModel):
@@ -51,10 +88,44 @@ class Entry(BaseModel):
     resolved: bool | None = None
     started_at: float = Field(default_factory=time.time)
     ended_at: float | None = None
+    reward: float | None = None
+    """Partial credit, where `resolved` does not say it all. Read `earned`."""
+    cost_usd: float | None = None
+    """This attempt's total, where the harness gave one. Read `attempt_usd` or `spent_usd`."""
+    category: str | None = None
+    draws: tuple[Draw, ...] = ()
+    failures: int = 0
+    """How many attempts, this one included, were ended or left ungraded by a fault outside the agent."""
+    earlier_usd: float | None = None
+    """What earlier attempts cost. The ledger keeps this and `failures` itself, and ignores what it is given."""
 
     @property
     def key(self) -> RunKey:
         return self.task_id, self.rollout
+
+    @property
+    def earned(self) -> float | None:
+        """The reward from 0 to 1, or None for a run with no grade."""
+        if self.resolved is None:
+            return None
+        return float(self.resolved) if self.reward is None else self.reward
+
+    @property
+    def attempt_usd(self) -> float | None:
+        if self.cost_usd is not None:
+            return self.cost_usd
+        return known_sum(*(usage.cost_usd for usage in self.usage if usage))
+
+    @property
+    def spent_usd(self) -> float | None:
+        """On all attempts."""
+        return known_sum(self.earlier_usd, self.attempt_usd)
+
+    def graded(self, result: Result) -> Self:
+        """A copy with this grade. Where the result gives no cost, category or steps, the run keeps its own."""
+        given = {"cost_usd": result.cost_usd, "category": result.category, "steps": self.steps or result.steps}
+        known = {name: value for name, value in given.items() if value is not None}
+        return self.model_copy(update={"resolved": result.resolved, "reward": result.reward, **known})
 
     @property
     def called_halt(self) -> bool:
@@ -69,3 +140,9 @@ class Entry(BaseModel):
     def stop_step(self) -> int:
         """Where the model first called for a stop, or else the run's length."""
         return self.steps if self.call is None or self.call.step is None else self.call.step
+
+
+def known_sum(*amounts: float | None) -> float | None:
+    """None if no amount is known."""
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known else None

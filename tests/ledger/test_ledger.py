@@ -72,7 +72,7 @@ def test_names_stay_text(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("PRAGMA user_version = 2", "upgrade earlycall"),
+        ("PRAGMA user_version = 3", "upgrade earlycall"),
         ("PRAGMA application_id = 0", "not an earlycall ledger"),
         ("UPDATE runs SET usage = '{'", "damaged"),
     ],

@@ -2,11 +2,16 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from earlycall.errors import InputError
 from earlycall.harnesses import Monitor
+from earlycall.ledger.store import Ledger
+from earlycall.ledger.stored_plan import StoredPlan
 from earlycall.trajectories.folder import BenchmarkFolder
 from tests.harnesses.scripted import ScriptedModel, earlycall, play
 
@@ -38,3 +43,35 @@ def test_it_can_be_resumed_and_exported(ledger, tmp_path):
     earlycall("export", ledger, "--out", tmp_path / "bench")
     runs = list(BenchmarkFolder(tmp_path / "bench").runs())
     assert (len(runs), sum(len(run.steps) for run in runs)) == (12, 210)
+
+
+def version(path):
+    with closing(sqlite3.connect(path)) as db:
+        return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+def test_reading_it_changes_nothing(ledger):
+    before, opened = Path(ledger).read_bytes(), Ledger(ledger)
+    assert sum(entry.failures for entry in opened.entries()) == 1
+    assert (opened.about().agent, opened.about().planned_runs) == ("simulated-2", 24)
+    assert StoredPlan.of(opened) is None
+    assert opened.receipts() == set()
+    assert Path(ledger).read_bytes() == before
+
+
+def test_the_first_write_migrates_it_whole(ledger):
+    opened = Ledger(ledger)
+    before = opened.entries(), [opened.messages(entry.key) for entry in opened.entries()], opened.about()
+    opened.plan(24)
+    assert version(ledger) == 2
+    assert (opened.entries(), [opened.messages(entry.key) for entry in opened.entries()], opened.about()) == before
+    key = next(entry.key for entry in before[0] if entry.status == "finished")
+    assert opened.grade({key: 0.25}) == 1
+    assert (opened.entry(key).earned, opened.entry(key).resolved) == (0.25, False)
+
+
+def test_a_write_that_fails_leaves_it_at_version_1(ledger):
+    before = Path(ledger).read_bytes()
+    with pytest.raises(InputError, match="simulated-2"):
+        Ledger(ledger).claim("another")
+    assert (version(ledger), Path(ledger).read_bytes()) == (1, before)

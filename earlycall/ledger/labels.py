@@ -1,0 +1,52 @@
+"""Reads one agent's grades from what a harness wrote."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from earlycall.errors import InputError
+from earlycall.ledger.entry import Result
+from earlycall.trajectories.agents import agent_among
+from earlycall.trajectories.importer.labels import Label, PassRule, read_labels
+
+
+def read_agent_labels(
+    path: Path,
+    rule: PassRule,
+    warnings: list[str],
+    *,
+    chosen: str | None = None,
+    expected: str | None = None,
+    option: str = "--agent",
+    may_be_empty: bool = False,
+) -> list[Label]:
+    """`chosen` is the agent that the user named with `option`, and `expected` the ledger's."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    labels, problems = read_labels(path, rule)
+    if not labels and (problems or not may_be_empty):
+        cause = problems[0] if problems else "give a SWE-bench report, a Harbor job, an Inspect log or a table"
+        raise InputError(f"{path} holds no grades: {cause}")
+    if problems:
+        warnings.append(f"Could not be read: {some_of([str(problem) for problem in problems])}.")
+    agents, wanted = sorted({label.agent for label in labels if label.agent}), chosen or expected
+    if wanted and (found := agent_among(wanted, agents)):
+        return [label for label in labels if label.agent in (found, None)]
+    if len(agents) > 1 or (agents and chosen):
+        remedy = f"choose one with {option}" if option else "give a file with one agent's"
+        raise InputError(f"{path} has grades for {some_of(agents, 8)}: {remedy}")
+    if agents and expected:
+        mismatch = f"{path.name} grades the agent {agents[0]}, and the ledger's agent is {expected}"
+        if all(label.from_table for label in labels):  # A harness's name for an agent is only our guess.
+            raise InputError(f"{mismatch}. If they are one agent, use `earlycall grade` with --agent {agents[0]}")
+        warnings.append(f"{mismatch}.")
+    return labels
+
+
+def result_of(label: Label) -> Result:
+    graded = label.resolved is not None
+    known = label.reward if graded else None, label.cost_usd, label.category, label.steps
+    return Result.of(Result(label.resolved, *known, label.note or None))
+
+
+def some_of(names: Sequence[str], shown: int = 3) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
