@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Self
@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 
 from earlycall.features import Corpus
-from earlycall.stopping.usage import step_usage
+from earlycall.stopping.usage import billed, step_usage
 from earlycall.trajectories.folder import BenchmarkFolder
-from earlycall.trajectories.types import Prefix, Problem, Reference, Run
+from earlycall.trajectories.types import Outcome, Prefix, Problem, Reference, Run
 
 _KEY = {"agent": pl.String, "task_id": pl.String}
 _RUN_SCHEMA = {"row": pl.Int64, **_KEY, "rollout": pl.String, "resolved": pl.Boolean, "steps": pl.Int64}
-_OUTCOME_SCHEMA = {**_KEY, "resolved": pl.Boolean, "steps": pl.Int64, "cost_usd": pl.Float64}
+_OUTCOME_SCHEMA = {**_KEY, "resolved": pl.Boolean, "steps": pl.Int64, "cost_usd": pl.Float64, "reward": pl.Float64}
 
 _SAMPLES_PER_AGENT = 4
 
@@ -36,6 +36,10 @@ class Dataset:
     samples: Mapping[str, list[Prefix]]
     """A few whole runs of each agent, for timing live decisions."""
     problems: tuple[Problem, ...] = ()
+    dates: Mapping[str, str] = field(default_factory=dict)
+    """Of the agents that have one, as YYYY-MM-DD."""
+    categories: Mapping[str, str] = field(default_factory=dict)
+    """Of the tasks that have one."""
 
     @classmethod
     def load(cls, folder: Path | str, *, text: bool = True, progress: Callable[[int], None] | None = None) -> Self:
@@ -68,17 +72,39 @@ class Dataset:
         references = source.references()
         corpus = Corpus.build(labelled(), references, text=text, progress=progress)
         table = pl.DataFrame(rows, schema=_RUN_SCHEMA, orient="row")
-        listed = map(attrgetter(*_OUTCOME_SCHEMA), source.outcomes())
-        outcomes = pl.DataFrame(list(listed), schema=_OUTCOME_SCHEMA, orient="row")
+        listed = list(source.outcomes())
+        outcomes = pl.DataFrame(list(map(attrgetter(*_OUTCOME_SCHEMA), listed)), schema=_OUTCOME_SCHEMA, orient="row")
         outcomes = outcomes.join(table, on=list(_KEY), how="anti", maintain_order="left")
-        problems = tuple(source.problems)
-        return cls(source.name, _fingerprint(source), table, outcomes, corpus, usage, references, samples, problems)
+        dates = dict(sorted({(row.agent, row.date) for row in listed if row.date}, reverse=True))  # The earliest stays.
+        categories = {row.task_id: row.category for row in listed if row.category}
+        parts = (table, outcomes, corpus, usage, references, samples, tuple(source.problems), dates, categories)
+        return cls(source.name, _fingerprint(source), *parts)
 
     @property
     def results(self) -> pl.DataFrame:
         """Runs and outcomes in one table. An outcome has no `row`, and its rollout is its turn at the task."""
         turn = pl.int_range(pl.len()).over(list(_KEY)).cast(pl.String)
         return pl.concat([self.runs, self.outcomes.with_columns(rollout=turn)], how="diagonal")
+
+    def as_outcomes(self) -> list[Outcome]:
+        """Every result, as a plan's history takes it. Agents are numbered, so that no name reaches a model."""
+        numbers: dict[str, int] = {}
+        return [
+            Outcome(
+                f"earlier agent {numbers.setdefault(run['agent'], len(numbers) + 1)}",
+                run["task_id"],
+                run["resolved"],
+                run["steps"],
+                run["cost_usd"] if run["row"] is None else billed(self.usage[run["row"]][0]),
+                run["rollout"],
+                run["reward"],
+                category=self.categories.get(run["task_id"]),
+            )
+            for run in self.results.iter_rows(named=True)
+        ]
+
+    def only_agents(self, agents: Iterable[str]) -> Self:
+        return self._where(pl.col("agent").is_in(list(agents)))
 
     def without_agent(self, agent: str) -> Self:
         return self._where(pl.col("agent") != agent)

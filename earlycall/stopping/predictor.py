@@ -1,16 +1,19 @@
 """A fitted model, as users hold it."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 from earlycall.features import FeatureLayer
+from earlycall.history.known import History
 from earlycall.history.tasks import TaskHistory
+from earlycall.stopping.belief import AgentBelief, Grades
 from earlycall.stopping.decision import Decision, Grade, RunTerms
 from earlycall.stopping.folds import fold_of
+from earlycall.stopping.planned_watch import PlannedWatch
 from earlycall.stopping.prior import RunPrior, default_prior, paper_prior
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.storage import Parts, read_parts, write_parts
@@ -29,9 +32,12 @@ class Predictor:
         layer: FeatureLayer | None,
         references: Mapping[str, Reference],
         submodels: Mapping[Scope, Submodel],
+        plan_history: History | None = None,
     ) -> None:
         self.recipe, self.history, self.layer = recipe, history, layer
         self.references, self.submodels = references, submodels
+        self.plan_history = plan_history
+        """What a `Plan` starts from. The paper recipe has none."""
 
     @property
     def uses_history(self) -> bool:
@@ -63,29 +69,43 @@ class Predictor:
     def _spelling(self, task_id: str) -> str:
         return self.history.spelling(task_id) if self.history else task_id
 
-    def prior(self, task_id: str, grades: Sequence[Grade] = ()) -> RunPrior:
+    def belief(self, grades: Iterable[Grade] = ()) -> AgentBelief:
+        """These grades, learned once. Add later ones with its `plus`, and pass it wherever grades are taken."""
+        return AgentBelief.before_grades(self.history).plus(grades)
+
+    def prior(self, task_id: str, grades: Grades = ()) -> RunPrior:
         task_id = self._spelling(task_id)
         thresholds = self.submodel_for(task_id).rehearsal.thresholds
         if self.history is None:
             return paper_prior(self.recipe, thresholds)
-        return default_prior(self.history, self.recipe, thresholds, task_id, grades)
+        belief = grades if isinstance(grades, AgentBelief) else self.belief(grades)
+        return default_prior(belief, self.recipe, thresholds, task_id)
 
-    def start(self, task_id: str, prompt: str, grades: Sequence[Grade] = ()) -> Watch:
-        """Follow one run. `grades` are the agent's real grades so far, in the order in which they arrived."""
+    def start(
+        self, task_id: str, prompt: str, grades: Grades = (), terms: RunTerms | None = None
+    ) -> Watch | PlannedWatch:
+        """Follow one run. `grades` are the agent's real grades so far, in the order in which they arrived.
+
+        A run that a plan asked for has `terms`. It is never halted at a threshold, and gets chances of going on.
+        """
         task_id = self._spelling(task_id)
         submodel = self.submodel_for(task_id)
-        state = self.layer.start(prompt, self.references.get(task_id)) if self.layer and submodel.backbones else None
-        return Watch(self.recipe, self.model_id, submodel, self.prior(task_id, grades), state)
+        layer = self.layer if submodel.backbones else None
+        state = layer.start(prompt, self.references.get(task_id)) if layer else None
+        if terms:
+            return PlannedWatch(self.model_id)
+        record = partial((self.plan_history or History()).evidence, task_id)
+        return Watch(self.recipe, self.model_id, submodel, self.prior(task_id, grades), state, record)
 
-    def decide(self, prefix: Prefix, grades: Sequence[Grade] = ()) -> Decision:
-        watch = self.start(prefix.task_id, prefix.prompt, grades)
+    def decide(self, prefix: Prefix, grades: Grades = (), terms: RunTerms | None = None) -> Decision:
+        watch = self.start(prefix.task_id, prefix.prompt, grades, terms)
         for step in prefix.steps:
             watch.add(step)
         return watch.decide()
 
     def save(self, folder: Path | str) -> str:
         """Write plain files into a new or empty folder, and return the model's id."""
-        parts = Parts(self.recipe, self.history, self.layer, self.references, self.submodels)
+        parts = Parts(self.recipe, self.history, self.layer, self.references, self.submodels, self.plan_history)
         self.model_id = write_parts(parts, Path(folder))
         return self.model_id
 

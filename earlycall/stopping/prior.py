@@ -1,14 +1,11 @@
 """What is settled about a run before its first step: history's odds, and the thresholds that it must reach."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from earlycall.history.ability import learn_in_turn
-from earlycall.history.tasks import TaskHistory
-from earlycall.stopping.decision import Grade
+from earlycall.stopping.belief import AgentBelief
 from earlycall.stopping.rule import HaltThresholds, RunRule, history_rule, paper_rule
 from earlycall.stopping.settings import Recipe
 
@@ -31,21 +28,16 @@ def paper_prior(recipe: Recipe, thresholds: HaltThresholds) -> RunPrior:
     return RunPrior(paper_rule(np.array(thresholds), recipe.patience))
 
 
-def default_prior(
-    history: TaskHistory, recipe: Recipe, thresholds: HaltThresholds, task_id: str, grades: Sequence[Grade]
-) -> RunPrior:
-    facts = history.facts([*(grade.task_id for grade in grades), task_id])
-    resolved = np.array([grade.resolved for grade in grades], dtype=float)
-    columns = (facts.slots[:-1], facts.easiness[:-1], facts.variance[:-1], resolved)
-    agent, effects, _ = learn_in_turn(history.ability_variance, len(facts.slots), *columns)
+def default_prior(belief: AgentBelief, recipe: Recipe, thresholds: HaltThresholds, task_id: str) -> RunPrior:
+    history = belief.history
+    assert history is not None
     task, known = history.tasks.get(task_id, history.unknown), task_id in history.tasks
     policy = (recipe.accuracy, recipe.audit_rate, recipe.patience)
-    lengths = [grade.steps for grade in grades if grade.steps]
-    usual_steps = sum(lengths) / len(lengths) if lengths else history.mean_steps
+    usual_steps = belief.mean_steps or history.mean_steps
     return RunPrior(
-        rule=history_rule((agent, effects), (facts.slots[-1], *task), np.array(thresholds), policy),
+        rule=history_rule((belief.agent, belief.effects), (belief.slot(task_id), *task), np.array(thresholds), policy),
         known=known,
-        grades=len(grades),
+        grades=len(belief),
         expected_steps=usual_steps and usual_steps * task.length,
         evidence={"easiness": task.easiness, "variance": task.variance, "known": float(known)},
     )

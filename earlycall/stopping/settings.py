@@ -1,8 +1,11 @@
 """What to fit, what to ask of it, and how its grades arrive. An experiment is a `Recipe`, not a script."""
 
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+if TYPE_CHECKING:
+    from earlycall.planning import PlanSettings
 
 Family = Literal["behaviour", "text", "reference"]
 
@@ -76,6 +79,13 @@ class BudgetPolicy(_Strict):
     @property
     def has_budget(self) -> bool:
         return bool(self.limits)
+
+    @property
+    def planner(self) -> "PlanSettings":
+        """A stored model may name settings that this release lacks, and those are left out."""
+        from earlycall.planning import PlanSettings
+
+        return PlanSettings.stored(self.plan_settings)
 
 
 class Recipe(BudgetPolicy, GradeDelivery, HaltPolicy, FitSettings):

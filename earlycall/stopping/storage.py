@@ -13,6 +13,8 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from earlycall.backbones import backbone_class
 from earlycall.errors import InputError, StoredFormatError, require_format
 from earlycall.features import FeatureLayer
+from earlycall.history.known import History
+from earlycall.history.sources import MODEL_FILE
 from earlycall.history.tasks import TaskHistory
 from earlycall.stopping.calibration import Platt
 from earlycall.stopping.settings import Recipe
@@ -20,7 +22,8 @@ from earlycall.stopping.submodel import Scope, Submodel
 from earlycall.stopping.thresholds import Rehearsal
 from earlycall.trajectories.types import Reference
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 has no planning history, no odds and no budget in its recipe."""
 _MANIFEST, _CONTENTS, _REFERENCES = "predictor.json", "contents.json", "references.json.zst"
 _REFERENCE_TABLE = TypeAdapter(dict[str, Reference])
 
@@ -31,6 +34,7 @@ class Parts(NamedTuple):
     layer: FeatureLayer | None
     references: Mapping[str, Reference]
     submodels: Mapping[Scope, Submodel]
+    plan_history: History | None
 
 
 class _StoredSubmodel(BaseModel):
@@ -77,6 +81,8 @@ def write_parts(parts: Parts, folder: Path) -> str:
     if parts.layer:
         (folder / "features").mkdir()
         parts.layer.save(folder / "features")
+    if parts.plan_history:
+        parts.plan_history.save(folder / MODEL_FILE)
     (folder / _REFERENCES).write_bytes(zstandard.compress(_REFERENCE_TABLE.dump_json(dict(parts.references))))
     contents = _Contents(recipe=parts.recipe, history=parts.history, has_features=bool(parts.layer), channels=submodels)
     (folder / _CONTENTS).write_text(contents.model_dump_json(), encoding="utf-8")
@@ -109,7 +115,9 @@ def read_parts(folder: Path) -> tuple[Parts, str]:
     }
     layer = FeatureLayer.load(folder / "features") if contents.has_features else None
     references = _REFERENCE_TABLE.validate_json(zstandard.decompress((folder / _REFERENCES).read_bytes()))
-    return Parts(contents.recipe, contents.history, layer, references, submodels), manifest.model_id
+    # For version 1 this is made from each task's easiness.
+    plan_history = History.load(folder) if contents.history else None
+    return Parts(contents.recipe, contents.history, layer, references, submodels, plan_history), manifest.model_id
 
 
 def _read_manifest(file: Path) -> _Manifest:

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from earlycall.backbones.protocol import Backbone, Inputs
+from earlycall.features import RunState
 from earlycall.history.tasks import TaskHistory
 from earlycall.stopping.calibration import Platt, calibrated
 from earlycall.stopping.thresholds import Rehearsal
@@ -33,3 +34,8 @@ class Submodel:
     def logits(self, inputs: Inputs) -> np.ndarray:
         scores = sum(backbone.score(inputs) for backbone in self.backbones)
         return calibrated(np.divide(scores, len(self.backbones)), self.calibration)
+
+    def logits_now(self, state: RunState) -> tuple[float, float]:
+        texts = [state.view()] if self.backbones[0].reads_text else []
+        success, failure = self.logits(Inputs(state.vector()[None, self.columns], texts))[0].tolist()
+        return success, failure

@@ -10,6 +10,7 @@ import polars as pl
 from earlycall.errors import InputError
 from earlycall.features import FeatureLayer
 from earlycall.history.ability import NO_TASK
+from earlycall.history.known import History
 from earlycall.history.tasks import RunFacts, TaskHistory, fit_history
 from earlycall.stopping.calibration import calibrated
 from earlycall.stopping.dataset import Dataset
@@ -88,7 +89,16 @@ class Trainer:
             rehearsal = choose_thresholds(self._agents_runs(recipe, scope, scores), recipe)
             submodels[scope] = Submodel(rehearsal, scores.backbones, training_set.columns, scores.calibration)
         layer = self._layer if self._reads_trajectories(recipe) else None
-        return Predictor(recipe, self.history, layer, self._references if layer else {}, submodels)
+        return Predictor(
+            recipe, self.history, layer, self._references if layer else {}, submodels, self.plan_history(recipe)
+        )
+
+    def plan_history(self, recipe: Recipe) -> History | None:
+        return self._plan_history.with_settings(recipe.planner) if self.history else None
+
+    @cached_property
+    def _plan_history(self) -> History:
+        return History.of(self._dataset.as_outcomes() if self._recipe.use_history else ())
 
     def rehearse(
         self, recipe: Recipe, scope: Scope | None = None, after_fold: Callable[[int, float], None] | None = None

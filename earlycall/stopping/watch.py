@@ -1,10 +1,11 @@
 """Follows one live run, a step at a time."""
 
-from earlycall.backbones.protocol import Inputs
+from collections.abc import Callable
+
 from earlycall.features import RunState
-from earlycall.history.ability import sigmoid
 from earlycall.stopping.decision import Action, Decision
 from earlycall.stopping.prior import RunPrior
+from earlycall.stopping.reasons import history_reason, trajectory_reason
 from earlycall.stopping.rule import SUCCESS, LookResult, take_look
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.submodel import Submodel
@@ -14,9 +15,18 @@ from earlycall.trajectories.types import Step
 class Watch:
     """A decision depends only on the steps added, not on how often one was asked for. One thread at a time."""
 
-    def __init__(self, recipe: Recipe, model_id: str, submodel: Submodel, prior: RunPrior, state: RunState | None):
+    def __init__(
+        self,
+        recipe: Recipe,
+        model_id: str,
+        submodel: Submodel,
+        prior: RunPrior,
+        state: RunState | None,
+        record: Callable[[], tuple[int, int]] = lambda: (0, 0),
+    ):
+        """`record` gives how many earlier agents passed the task, and how many tried it."""
         self._recipe, self._model_id, self._submodel = recipe, model_id, submodel
-        self._prior, self._state = prior, state
+        self._prior, self._state, self._record = prior, state, record
         self.steps = 0
         self._last_look = LookResult()
         self._decision: Decision | None = None
@@ -38,19 +48,12 @@ class Watch:
         past = self.steps - self._recipe.min_step
         return past == 0 or (past > 0 and past % self._recipe.stride == 0 and self._state is not None)
 
-    def _logits(self) -> tuple[float, float]:
-        state, submodel = self._state, self._submodel
-        if state is None:
-            return 0.0, 0.0
-        texts = [state.view()] if submodel.backbones[0].reads_text else []
-        success, failure = submodel.logits(Inputs(state.vector()[None, submodel.columns], texts))[0].tolist()
-        return success, failure
-
     def _decide(self) -> Decision:
         prior, look = self._prior, self._is_look()
         if not look and self._state is not None and self._recipe.stride > 1:
             return Decision(step=self.steps, model=self._model_id, evidence=prior.evidence)
-        result = take_look(prior.rule, self._last_look, *self._logits(), self.steps == self._recipe.min_step)
+        logits = (0.0, 0.0) if self._state is None else self._submodel.logits_now(self._state)
+        result = take_look(prior.rule, self._last_look, *logits, self.steps == self._recipe.min_step)
         if look:
             self._last_look = result
         p_success, p_failure, halt = result.p_success, result.p_failure, look and result.halts
@@ -71,13 +74,10 @@ class Watch:
         )
 
     def _reasons(self, success: bool, p_success: float, p_failure: float) -> tuple[str, ...]:
-        prior, reasons = self._prior, []
+        prior, state, reasons = self._prior, self._state, []
         if prior.logit is not None and prior.known:
-            source = "Other agents' results on this task" + (" and this agent's grades" if prior.grades else "")
-            reasons.append(f"{source} put the chance of success at {sigmoid(prior.logit):.0%}.")
-        if self._state is not None:
-            outcome, chance = ("success", p_success) if success else ("failure", p_failure)
-            seen = f"After {self.steps} steps" if self.steps else "With what the task itself shows,"
-            reasons.append(f"{seen} the chance of {outcome} is {chance:.0%}.")
-            reasons.extend(self._state.observations(success)[:3] if self.steps else ())
+            reasons.append(history_reason(prior.logit, self._record(), prior.grades > 0, with_chance=state is None))
+        if state is not None:
+            reasons.append(trajectory_reason(self.steps, success, p_success if success else p_failure))
+            reasons.extend(state.observations(success)[:3] if self.steps else ())
         return tuple(reasons)
