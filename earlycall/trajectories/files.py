@@ -14,6 +14,9 @@ from earlycall.errors import InputError
 MAX_BYTES = 512 << 20
 """Of one JSON document, one line or one run, after decompression."""
 
+MAX_TABLE_BYTES = 512 << 20
+"""Of a table, which is read a row at a time."""
+
 READ_ERRORS = (OSError, EOFError, zlib.error, zstandard.ZstdError)
 
 
@@ -24,8 +27,8 @@ def open_binary(file: Path) -> IO[bytes]:
     return gzip.open(file, "rb") if file.suffix.lower() == ".gz" else file.open("rb")  # type: ignore[return-value]
 
 
-def too_large(what: str) -> InputError:
-    return InputError(f"{what} is over the limit of {MAX_BYTES / (1 << 20):,.0f} MiB")
+def too_large(what: str, limit: int | None = None) -> InputError:
+    return InputError(f"{what} is over the limit of {(limit or MAX_BYTES) / (1 << 20):,.0f} MiB")
 
 
 def read_whole(file: Path) -> bytes:

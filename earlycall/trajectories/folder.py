@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 
 from earlycall.errors import InputError, StoredFormatError, require_format
+from earlycall.trajectories.dialects.chat import amount, dig, total
 from earlycall.trajectories.files import READ_ERRORS, read_lines, too_large
-from earlycall.trajectories.messages import split_messages
-from earlycall.trajectories.outcomes import read_outcomes
+from earlycall.trajectories.messages import split_messages, step_bounds
+from earlycall.trajectories.outcomes import merged, read_stored_outcomes
+from earlycall.trajectories.rewards import as_credit
 from earlycall.trajectories.types import Outcome, Problem, Reference, Run
 
 __all__ = ["BenchmarkFolder"]
@@ -78,12 +80,20 @@ class BenchmarkFolder:
         outcomes: list[Outcome] = []
         for file in self._files(OUTCOMES):
             try:
-                outcomes, problems = read_outcomes(file)
+                outcomes, problems = read_stored_outcomes(file)
             except InputError as error:
                 problems = [Problem(OUTCOMES, None, str(error).removeprefix(f"{file} "))]
             for problem in problems:
                 self._report(file, problem.line, problem.cause)
         return outcomes
+
+    def results(self) -> list[Outcome]:
+        """The labelled runs and the table's rows, with a row that stands for a stored run counted once."""
+        graded: dict[tuple[str, str, str], Outcome | None] = {}
+        for file in self.run_files():
+            for *_, (key, outcome) in self._records(file, _parse_result):
+                graded.setdefault(key, outcome)
+        return merged(filter(None, graded.values()), self.outcomes())
 
     def _files(self, pattern: str) -> list[Path]:
         found = {file.name: file for root in (self.path, self.path / COMMITTED) for file in root.glob(pattern)}
@@ -129,13 +139,33 @@ def parse_line(line: bytes | None) -> dict[str, Any]:
 
 
 def parse_run(record: dict[str, Any]) -> Run:
-    resolved = record.get("resolved")
-    if resolved not in (True, False, None):
-        raise InputError("resolved must be true, false or null")
+    resolved = _resolved(record)
     prompt, steps = split_messages(record.get("messages"))
-    rollout = "0" if record.get("rollout") is None else _name(record, "rollout")
-    label = None if resolved is None else bool(resolved)
-    return Run(_name(record, "task_id"), _name(record, "agent"), rollout, label, prompt, steps)
+    agent, task_id, rollout = _key(record)
+    return Run(task_id, agent, rollout, resolved, prompt, steps)
+
+
+def _parse_result(record: dict[str, Any]) -> tuple[tuple[str, str, str], Outcome | None]:
+    """Builds no steps, which is most of the cost of reading a run."""
+    resolved, starts = _resolved(record), step_bounds(record.get("messages"))[:-1]
+    agent, task_id, rollout = key = _key(record)
+    if resolved is None:
+        return key, None
+    cost = total(*(dig(record["messages"][start], "usage", "cost") for start in starts))
+    reward = None if amount(record.get("reward")) is None else as_credit(record["reward"])
+    category = record["category"] if isinstance(record.get("category"), str) else None
+    return key, Outcome(agent, task_id, resolved, len(starts), cost or None, rollout, reward, category=category)
+
+
+def _key(record: dict[str, Any]) -> tuple[str, str, str]:
+    task_id, rollout = _name(record, "task_id"), "0" if record.get("rollout") is None else _name(record, "rollout")
+    return _name(record, "agent"), task_id, rollout
+
+
+def _resolved(record: dict[str, Any]) -> bool | None:
+    if (resolved := record.get("resolved")) not in (True, False, None):
+        raise InputError("resolved must be true, false or null")
+    return None if resolved is None else bool(resolved)
 
 
 def parse_reference(record: dict[str, Any]) -> Reference:

@@ -2,75 +2,158 @@
 
 import csv
 import io
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from earlycall.errors import InputError
-from earlycall.trajectories.tables import Table, open_table, read_table
+from earlycall.trajectories.tables import Table, open_table
+from earlycall.trajectories.tables.delimited import Line
+from earlycall.trajectories.tables.results import OPTIONAL, Reading, Result, read_results, results_of
+from earlycall.trajectories.task_ids import one_spelling
 from earlycall.trajectories.types import Outcome, Problem
 
-COLUMNS = ("agent", "task_id", "resolved", "steps", "cost_usd")
+COLUMNS = ("agent", "task_id", "resolved", "steps", "cost_usd", "rollout", "reward", "date", "category")
+_ALWAYS = COLUMNS[:5]
+_STORED = Reading()
+
+Key = tuple[str, str, str]
 
 
-def read_outcomes(file: Path) -> tuple[list[Outcome], list[Problem]]:
-    """One outcome for each agent and task. A repeated row counts once; rows that disagree are all left out."""
-    first: dict[tuple[str, str], tuple[int, Outcome]] = {}
+def read_outcomes(file: Path, agent: str | None = None) -> tuple[list[Outcome], list[Problem]]:
+    """Any table of results. Rows that repeat a task and name no rollout are its rollouts, in order.
+
+    `agent` names the agent of a table that does not.
+    """
+    results, problems = read_results(file, Reading(agent=agent))
+    return _settled(file, numbered(results), problems)
+
+
+def read_stored_outcomes(file: Path) -> tuple[list[Outcome], list[Problem]]:
+    """A benchmark folder's own table, in which a row that names no rollout is rollout 0."""
+    return _settled(file, *read_results(file, _STORED))
+
+
+def numbered(results: list[Result]) -> list[Result]:
+    """Gives each row that names no rollout the first number that its agent has not used on its task."""
+    taken = {(result.agent, result.task_id, result.rollout) for result in results if result.rollout is not None}
+    numbers: dict[tuple[str | None, str], Iterator[int]] = defaultdict(count)
+    for result in results:
+        while result.rollout is None:
+            rollout = str(next(numbers[result.agent, result.task_id]))
+            if (result.agent, result.task_id, rollout) not in taken:
+                result.rollout = rollout
+    return results
+
+
+def as_outcomes(file: str, results: Iterable[Result]) -> tuple[list[Outcome], list[Problem]]:
+    """One for each graded rollout. A repeated row counts once; rows that disagree are all left out."""
+    first: dict[Key, Result] = {}
     disputed, problems = set(), []
-    for row in read_table(file, COLUMNS[:3], COLUMNS[3:]):
-        try:
-            key, resolved = (row.text("agent"), row.text("task_id")), row.flag("resolved")
-            if resolved is None:
-                raise InputError("resolved is empty, so the row is no outcome")
-            outcome = Outcome(*key, resolved, row.count("steps"), row.amount("cost_usd"))
-            line, earlier = first.setdefault(key, (row.line, outcome))
-            if earlier.resolved != resolved:
+    for row in results:
+        if row.resolved is None:
+            continue
+        if row.agent is None:
+            problems.append(Problem(file, row.line, "agent is empty"))
+        elif (earlier := first.setdefault(key := (row.agent, row.task_id, row.rollout or "0"), row)) is not row:
+            what = f"{row.agent} on {row.task_id}" + (f", rollout {row.rollout}" if row.rollout else "")
+            cause = f"repeats line {earlier.line} ({what}): it counts once"
+            if earlier.resolved != row.resolved:
                 disputed.add(key)
-                raise InputError(f"disagrees with line {line} about {key[0]} on {key[1]}: both are left out")
-            if line != row.line:
-                raise InputError(f"repeats line {line} ({key[0]} on {key[1]}): it counts once")
-        except InputError as error:
-            problems.append(Problem(file.name, row.line, str(error)))
-    return [outcome for key, (_, outcome) in first.items() if key not in disputed], problems
+                cause = f"disagrees with line {earlier.line} about {what}: both are left out"
+            advice = "" if row.rollout else ". If they are rollouts, add a rollout column"
+            problems.append(Problem(file, row.line, cause + advice))
+    return [
+        Outcome(*key[:2], bool(row.resolved), row.steps, row.cost_usd, key[2], row.reward, row.date, row.category)
+        for key, row in first.items()
+        if key not in disputed
+    ], problems
+
+
+def merged(runs: Iterable[Outcome], rows: list[Outcome]) -> list[Outcome]:
+    """A row often stands for a run under another rollout's name, so only rows beyond the runs' number are added."""
+    runs = list(runs)
+    spelling = one_spelling(outcome.task_id for outcome in (*runs, *rows))
+    played, listed = (
+        defaultdict[tuple[str, str], list[Outcome]](list),
+        defaultdict[tuple[str, str], list[Outcome]](list),
+    )
+    for groups, outcomes in ((played, runs), (listed, rows)):
+        for outcome in outcomes:
+            groups[outcome.agent, spelling[outcome.task_id]].append(outcome)
+    found = []
+    for key, own in played.items():
+        if others := listed.pop(key, []):
+            row, rollouts = others[0], {run.rollout for run in own}
+            cost = row.cost_usd if len(own) == len(others) == 1 else None
+            own = [
+                replace(r, cost_usd=r.cost_usd or cost, date=row.date, category=r.category or row.category) for r in own
+            ]
+            own += [other for other in others if other.rollout not in rollouts][: max(0, len(others) - len(own))]
+        found += own
+    return found + [row for others in listed.values() for row in others]
+
+
+def _settled(file: Path, results: list[Result], problems: list[Problem]) -> tuple[list[Outcome], list[Problem]]:
+    if results and not any(result.agent for result in results):
+        raise InputError(f"{file} names no agent: add an agent column")
+    outcomes, repeats = as_outcomes(file.name, results)
+    problems = [replace(problem, file=file.name) for problem in problems] + repeats
+    return outcomes, sorted(problems, key=lambda problem: problem.line or 0)
 
 
 class OutcomeTable:
     """An outcome table to add to. Rows go at the end in the table's own layout, so nothing in it is lost."""
 
     def __init__(self, file: Path) -> None:
-        header = ",".join(COLUMNS)
-        self._table = Table(header, header, ",", {name: n for n, name in enumerate(COLUMNS)}, len(COLUMNS), [])
-        self._known: dict[tuple[str, str], Outcome] = {}
+        self._table = Table({name: place for place, name in enumerate(_ALWAYS)}, Line(1, list(_ALWAYS)), ",")
+        self._text = ",".join(_ALWAYS)
+        self._grades: dict[Key, set[bool]] = defaultdict(set)
         self._added: list[Outcome] = []
         if file.exists():
-            self._table = open_table(file, COLUMNS[:3], COLUMNS[3:])
-            self._known = {(outcome.agent, outcome.task_id): outcome for outcome in read_outcomes(file)[0]}
-        self._written = {(row.cells["agent"], row.cells["task_id"], row.cells["resolved"]) for row in self._table.rows}
+            self._table = open_table(file, _STORED.required, OPTIONAL)
+            self._text = file.read_bytes().decode("utf-8-sig")
+            for row in results_of(self._table, file.name, _STORED)[0]:
+                if row.agent and row.resolved is not None:
+                    self._grades[row.agent, row.task_id, row.rollout or "0"].add(row.resolved)
+            self._table.rows = []
 
     @property
     def changed(self) -> bool:
         return bool(self._added)
 
-    def find(self, outcome: Outcome) -> Outcome | None:
-        if (outcome.agent, outcome.task_id, str(int(outcome.resolved))) in self._written:
-            return outcome  # Even if another row disputes it.
-        return self._known.get((outcome.agent, outcome.task_id))
+    def task_ids(self) -> set[str]:
+        return {task_id for _, task_id, _ in self._grades}
+
+    def grades(self, outcome: Outcome) -> set[bool]:
+        """What the table has for this rollout: both, where two of its rows disagree."""
+        return self._grades.get((outcome.agent, outcome.task_id, outcome.rollout), set())
 
     def add(self, outcome: Outcome) -> None:
-        for name in (outcome.agent, outcome.task_id):
+        for name in filter(None, (outcome.agent, outcome.task_id, outcome.rollout, outcome.category, outcome.date)):
             if name.startswith(("=", "+", "-", "@")) or not name.isprintable() or name != name.strip():
                 raise InputError(f"a spreadsheet would not keep the name {name[:40]!r} as text: rename it")
-        self._known[outcome.agent, outcome.task_id] = outcome
+        self._grades[outcome.agent, outcome.task_id, outcome.rollout] = {outcome.resolved}
         self._added.append(outcome)
 
     def to_csv(self) -> bytes:
         table, stream = self._table, io.StringIO()
         writer = csv.writer(stream, delimiter=table.separator, lineterminator="\n")
-        text, places = table.text.rstrip("\r\n"), dict(table.places)
-        missing = [name for name in COLUMNS[3:] if name not in places]
-        if missing := [name for name in missing if any(getattr(new, name) is not None for new in self._added)]:
-            text = text.replace(table.header, table.separator.join([table.header, *missing]))
-            places |= {name: table.width + n for n, name in enumerate(missing)}
+        lines, width = list(io.StringIO(self._text.rstrip("\r\n"), newline="")), len(table.header.cells)
+        places = {name: place for name, place in table.places.items() if name in COLUMNS}
+        if missing := [name for name in COLUMNS if name not in places and self._needs(name)]:
+            header = lines[table.header.number - 1].rstrip("\r\n")
+            wider = table.separator.join([header, *missing])
+            lines = [line.replace(header, wider) if line.rstrip("\r\n") == header else line for line in lines]
+            places |= {name: width + number for number, name in enumerate(missing)}
         for outcome in self._added:
             cells = {place: getattr(outcome, name) for name, place in places.items()}
             cells[places["resolved"]] = int(outcome.resolved)
-            writer.writerow(cells.get(place) for place in range(table.width + len(missing)))
-        return f"{text}\n{stream.getvalue()}".encode()
+            writer.writerow(map(cells.get, range(width + len(missing))))
+        return f"{''.join(lines)}\n{stream.getvalue()}".encode()
+
+    def _needs(self, column: str) -> bool:
+        unsaid = "0" if column == "rollout" else None
+        return any(getattr(outcome, column) != unsaid for outcome in self._added)

@@ -116,11 +116,11 @@ class BenchmarkWriter:
 
     def add_outcome(self, outcome: Outcome) -> Change:
         self._outcomes = self._outcomes or OutcomeTable(self._folder.path / OUTCOMES)
-        earlier = self._outcomes.find(outcome)
-        if earlier is None:
+        earlier = self._outcomes.grades(outcome)
+        if not earlier:
             self._outcomes.add(outcome)
             return Change.added
-        return Change.present if earlier.resolved == outcome.resolved else Change.conflict
+        return Change.present if outcome.resolved in earlier else Change.conflict
 
     def stage(self) -> None:
         staging, root = self._staging, self._folder.path

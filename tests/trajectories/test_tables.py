@@ -43,14 +43,10 @@ def test_a_table_as_spreadsheets_save_it_reads_the_same_and_can_be_added_to(tmp_
     ("row", "cause"),
     [
         ("a,t3,maybe,,", "resolved is 'maybe'"),
-        ("a,t3,,,", "resolved is empty"),
         (",t3,1,,", "agent is empty"),
-        ("a,t3,1,2.5,", "whole number"),
-        ("a,t3,1,1.000,", "whole number"),
-        ("a,t3,1,-2,", "not negative"),
-        ('a,t3,1,,"1,234"', "thousands or a fraction"),
+        ("a,t3,85,,", "give --pass-mark"),
         ("a,t3,1,4,0,25", "6 cells and the header 5"),
-        ('a,"t3,1\na,t4,1', "close its quotation mark"),
+        ('a,"t3,1', "close its quotation mark"),
         ("a,t1,true,,", "repeats line 2"),
     ],
 )
@@ -60,6 +56,28 @@ def test_a_bad_row_is_reported_with_its_line_and_the_rest_loads(tmp_path, row, c
     (problem,) = folder.problems
     assert (problem.file, problem.line) == ("outcomes.csv", 4)
     assert cause in problem.cause
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ("2.5,", "whole number"),
+        ("1.000,", "whole number"),
+        ("-2,", "not negative"),
+        (",#DIV/0!", "cost_usd is '#DIV/0!'"),
+        (',"1,234"', "thousands or a fraction"),
+    ],
+)
+def test_a_bad_optional_cell_is_reported_and_its_outcome_is_kept(tmp_path, cells, cause):
+    folder = folder_with(tmp_path, f"{CLEAN}a,t3,1,{cells}")
+    assert folder.outcomes() == [*OUTCOMES, Outcome("a", "t3", True)]
+    (problem,) = folder.problems
+    assert (problem.line, cause in problem.cause) == (4, True)
+
+
+def test_a_row_with_no_grade_is_no_outcome_and_no_fault(tmp_path):
+    folder = folder_with(tmp_path, CLEAN + "a,t3,,,")
+    assert (folder.outcomes(), folder.problems) == (OUTCOMES, [])
 
 
 @pytest.mark.parametrize("cost", ["1,250.5", "1.250,5", "1\N{NO-BREAK SPACE}250,5", "1250,5"])

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
+from earlycall.trajectories.agents import agent_name as agent_name
 from earlycall.trajectories.dialects.chat import Chat
+from earlycall.trajectories.rewards import passes
 from earlycall.trajectories.types import Outcome, Problem
 
 
@@ -38,7 +40,7 @@ class PassRule(BaseModel):
             return ReadGrade(reward)
         if not isinstance(reward, int | float) or not -math.inf < reward < math.inf:
             return ReadGrade(None, "no reward was recorded" if reward is None else "the reward is not a number")
-        return ReadGrade(reward >= self.pass_mark)
+        return ReadGrade(passes(reward, self.pass_mark))
 
 
 class Origin(NamedTuple):
@@ -87,8 +89,16 @@ class Label:
     halted: bool = False
     is_outcome: bool = False
     """Whether it is worth keeping in the outcome table when its run is not at hand."""
-    steps: int | None = None
-    cost_usd: float | None = None
+    steps: int | None = field(default=None, compare=False)
+    cost_usd: float | None = field(default=None, compare=False)
+    reward: float | None = field(default=None, compare=False)
+    """Partial credit, from 0 to 1, where the source gives it."""
+    date: str | None = field(default=None, compare=False)
+    category: str | None = field(default=None, compare=False)
+    file: Path | None = field(default=None, compare=False)
+    """Where `read_labels` found it."""
+    from_table: bool = field(default=False, compare=False)
+    """Whether `rollout` is from the user's own column, rather than a harness's epoch or trial."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,12 +119,6 @@ class Finding(NamedTuple):
     line: int | None
     format: str
     found: Found
-
-
-def agent_name(scaffold: Any, model: Any) -> str | None:
-    """`scaffold_model`, without the model's provider."""
-    parts = (scaffold, model.rpartition("/")[2] if isinstance(model, str) else None)
-    return "_".join(part for part in parts if part and isinstance(part, str)) or None
 
 
 def name_of(*candidates: Any) -> str | None:

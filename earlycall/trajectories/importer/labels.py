@@ -1,11 +1,12 @@
 """Grades from SWE-bench reports, Harbor jobs, Inspect logs and tables."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from earlycall.errors import InputError
 from earlycall.trajectories.importer.findings import Label, NativeRun, PassRule
 from earlycall.trajectories.importer.readers.label_table import read_label_table
 from earlycall.trajectories.importer.scan import Scan
+from earlycall.trajectories.tables.table import OTHER_WORKBOOKS, WORKBOOKS
 from earlycall.trajectories.types import Outcome, Problem
 
 __all__ = ["Label", "PassRule", "read_labels"]
@@ -21,15 +22,16 @@ def read_labels(source: Path | str, rule: PassRule | None = None) -> tuple[list[
     earlycall halted a run. An old report that lists only the resolved tasks gives one more label, whose `task_id` is
     None, for all the others. Grades that disagree are all returned.
     """
-    path = Path(source)
-    found: list[object]
-    if path.is_file() and {".csv", ".tsv", ".txt"} & {suffix.lower() for suffix in path.suffixes[-2:]}:
-        found = list(read_label_table(path))
-    elif path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is a workbook: save the sheet as 'CSV UTF-8'")
+    path, rule = Path(source), rule or PassRule()
+    found: list[tuple[Path, object]]
+    if path.is_file() and {".csv", ".tsv", ".txt", *WORKBOOKS, *OTHER_WORKBOOKS} & {
+        s.lower() for s in path.suffixes[-2:]
+    }:
+        found = [(path, item) for item in read_label_table(path, rule)]
     else:
-        found = [_as_label(finding.found) for finding in Scan(rule or PassRule()).findings(path)]
-    return [item for item in found if isinstance(item, Label)], [item for item in found if isinstance(item, Problem)]
+        found = [(finding.file, _as_label(finding.found)) for finding in Scan(rule).findings(path)]
+    labels = [replace(item, file=file) for file, item in found if isinstance(item, Label)]
+    return labels, [item for _, item in found if isinstance(item, Problem)]
 
 
 def _as_label(found: object) -> Label | Problem | None:

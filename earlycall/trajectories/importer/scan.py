@@ -8,7 +8,7 @@ from typing import Any
 
 from earlycall.errors import EarlycallError, InputError
 from earlycall.trajectories import files
-from earlycall.trajectories.importer.documents import Record, records
+from earlycall.trajectories.documents import Record, records
 from earlycall.trajectories.importer.findings import Finding, Found, Ignored, NativeRun, Origin, PassRule
 from earlycall.trajectories.importer.readers import Reader, Unit, harbor, inspect, label_table, reader_for
 from earlycall.trajectories.importer.readers.each import MISSHAPEN, misshapen
@@ -77,7 +77,7 @@ class Scan:
             if file.suffix.lower() == ".eval":
                 yield from _guarded(file, None, "Inspect", inspect.read_eval(origin))
             elif suffixes & {".csv", ".tsv"} and (file in self._given or file.name == "outcomes.csv"):
-                yield from _guarded(file, None, "outcome table", label_table.read_as_outcomes(file))
+                yield from _guarded(file, None, "outcome table", label_table.read_as_outcomes(file, self._rule))
             elif suffixes & {".csv", ".tsv"}:
                 yield Finding(file, None, "", Ignored("a table: if it holds grades, pass it with --labels"))
             elif suffixes & _ARCHIVES:

@@ -7,8 +7,8 @@ from typing import Any
 from earlycall.errors import InputError
 from earlycall.trajectories.dialects.atif import atif_usage, from_atif
 from earlycall.trajectories.dialects.chat import Chat, add_usage, as_text, dig, marks_halt
+from earlycall.trajectories.documents import load
 from earlycall.trajectories.files import READ_ERRORS
-from earlycall.trajectories.importer.documents import load
 from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name, name_of
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.trajectories.dialects.chat import Chat, amount, as_text, dig
+from earlycall.trajectories.documents import load
 from earlycall.trajectories.files import READ_ERRORS
-from earlycall.trajectories.importer.documents import load
 from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule, ReadGrade, agent_name, name_of
 from earlycall.trajectories.importer.readers import atif
 from earlycall.trajectories.importer.readers.each import MISSHAPEN, misshapen

@@ -5,7 +5,7 @@ from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.trajectories.dialects.chat import as_text, dig, marks_halt
-from earlycall.trajectories.importer.documents import load
+from earlycall.trajectories.documents import load
 from earlycall.trajectories.importer.findings import PassRule, ReadGrade
 
 # As of Harbor 0.26. Any other error leaves the reward valid: an agent's timeout or context overflow, for example.

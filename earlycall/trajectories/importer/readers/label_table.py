@@ -1,38 +1,45 @@
-"""A table of grades: `task_id` and `resolved`, and optionally `agent`, `rollout`, `steps` and `cost_usd`."""
+"""A table of results, as grades for runs or as outcomes."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from earlycall.errors import InputError
-from earlycall.trajectories.importer.findings import Label
-from earlycall.trajectories.outcomes import read_outcomes
-from earlycall.trajectories.tables import open_table, read_table
+from earlycall.trajectories.importer.findings import Label, PassRule
+from earlycall.trajectories.outcomes import as_outcomes, numbered
+from earlycall.trajectories.tables.results import Reading, Result, read_results
 from earlycall.trajectories.types import Outcome, Problem
 
-
-def read_label_table(file: Path, *, as_outcomes: bool = False) -> Iterator[Label | Problem]:
-    for row in read_table(file, ("task_id", "resolved"), ("agent", "rollout", "steps", "cost_usd")):
-        try:
-            resolved = row.flag("resolved")
-            yield Label(
-                row.text("task_id"),
-                resolved,
-                rollout=row["rollout"] or None,
-                agent=row["agent"] or None,
-                note="its row in the table has no grade" if resolved is None else "",
-                is_outcome=as_outcomes,
-                steps=row.count("steps") if as_outcomes else None,
-                cost_usd=row.amount("cost_usd") if as_outcomes else None,
-            )
-        except InputError as error:
-            yield Problem(str(file), row.line, str(error))
+NO_GRADE = "its row in the table has no grade"
 
 
-def read_as_outcomes(file: Path) -> Iterator[Label | Outcome | Problem]:
+def read_label_table(file: Path, rule: PassRule) -> Iterator[Label | Problem]:
+    results, problems = read_results(file, Reading(rule.pass_mark, rule.reward_key))
+    yield from (as_label(result) for result in results)
+    yield from problems
+
+
+def as_label(row: Result, is_outcome: bool = False) -> Label:
+    return Label(
+        row.task_id,
+        row.resolved,
+        row.rollout,
+        row.agent,
+        NO_GRADE if row.resolved is None else "",
+        is_outcome=is_outcome,
+        steps=row.steps,
+        cost_usd=row.cost_usd,
+        reward=row.reward,
+        date=row.date,
+        category=row.category,
+        from_table=True,
+    )
+
+
+def read_as_outcomes(file: Path, rule: PassRule) -> Iterator[Label | Outcome | Problem]:
     """With no agent column, the table is about the agent that is being imported."""
-    if "agent" not in open_table(file, ("task_id", "resolved"), ("agent",)).places:
-        yield from read_label_table(file, as_outcomes=True)
+    results, problems = read_results(file, Reading(rule.pass_mark, rule.reward_key, full_names=True))
+    yield from problems
+    if not any(result.agent for result in results):
+        yield from (as_label(result, is_outcome=True) for result in results)
         return
-    outcomes, problems = read_outcomes(file)
-    yield from outcomes
-    yield from (Problem(str(file), problem.line, problem.cause) for problem in problems)
+    outcomes, repeats = as_outcomes(str(file), numbered(results))
+    yield from (*outcomes, *repeats)

@@ -6,8 +6,8 @@ from typing import Any
 from earlycall.trajectories.dialects.chat import amount, as_text, dig, marks_halt, said
 from earlycall.trajectories.dialects.mini import from_mini
 from earlycall.trajectories.dialects.providers import from_messages, is_message
-from earlycall.trajectories.importer.documents import parse
 from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule, ReadGrade, agent_name, name_of
+from earlycall.trajectories.json_text import parse
 from earlycall.trajectories.tables import parse_flag
 
 _LISTS = ("messages", "trajectory", "traj", "conversation", "conversations", "history")

@@ -7,8 +7,8 @@ from earlycall.errors import InputError
 from earlycall.trajectories.dialects.chat import Chat, billed, dig, reply, said, tool_result, usage_of
 from earlycall.trajectories.dialects.providers import from_messages, from_response, is_message
 from earlycall.trajectories.dialects.stitch import add_call
-from earlycall.trajectories.importer.documents import parse
 from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name, name_of
+from earlycall.trajectories.json_text import parse
 
 _MODEL_SPANS = ("CHAT_MODEL", "LLM")
 

@@ -7,7 +7,7 @@ from typing import Any
 from earlycall.trajectories.dialects.chat import Chat, amount, dig
 from earlycall.trajectories.dialects.providers import from_messages, from_response
 from earlycall.trajectories.dialects.stitch import add_call
-from earlycall.trajectories.importer.documents import load
+from earlycall.trajectories.documents import load
 from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.trajectories.dialects.chat import Chat, amount, as_text, dig, reply, said, tool_call, tool_result
-from earlycall.trajectories.importer.documents import parse
 from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name, name_of
+from earlycall.trajectories.json_text import parse
 
 
 def recognises(record: dict[str, Any]) -> bool:

@@ -8,6 +8,7 @@ from earlycall.trajectories.importer.findings import Label, Origin, name_of
 from earlycall.trajectories.importer.naming import task_from_path
 
 EMPTY_PATCH = "empty patch"
+NOT_EVALUATED = "it has not been evaluated"
 _PASSED = ("resolved_ids", "resolved")
 _FAILED = ("unresolved_ids", "unresolved")
 _EMPTY = ("empty_patch_ids", "no_generation")
@@ -61,7 +62,7 @@ def _whole_run(report: dict[str, Any]) -> Iterator[Label]:
         (listed(_EMPTY), False, EMPTY_PATCH),
         (listed(_BROKEN), None, "its evaluation ended in an error"),
         (failed, False, ""),
-        (listed(_WAITING), None, "it has not been evaluated"),
+        (listed(_WAITING), None, NOT_EVALUATED),
         ([] if names_failures else graded or [], False, ""),
     ]
     yield from (Label(task, True) for task in passed)

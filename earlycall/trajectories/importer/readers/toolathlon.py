@@ -7,7 +7,7 @@ from typing import Any
 from earlycall.errors import InputError
 from earlycall.trajectories.dialects.chat import amount, as_text, dig
 from earlycall.trajectories.dialects.providers import from_messages
-from earlycall.trajectories.importer.documents import load
+from earlycall.trajectories.documents import load
 from earlycall.trajectories.importer.findings import NativeRun, Origin, ReadGrade, name_of
 
 

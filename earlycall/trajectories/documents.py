@@ -1,6 +1,5 @@
 """Turns a file into records: a JSON document, the items of a JSON array, JSON lines, or Parquet rows."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 from earlycall.errors import InputError
 from earlycall.trajectories import files
+from earlycall.trajectories.json_text import parse
 
 _HEAD = 1 << 16
 _OPENS = re.compile(rb'\{\s*["}]|\[\s*[{\["\]]')
@@ -21,27 +21,24 @@ class Record(NamedTuple):
     fault: str = ""
 
 
-def parse(text: bytes) -> Any:
-    """Python harnesses write NaN and lone surrogates, which the standard library reads and stricter parsers refuse."""
-    try:
-        return json.loads(text.decode("utf-8-sig", errors="replace"))
-    except json.JSONDecodeError as error:
-        at_end = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
-        raise InputError("the JSON is cut short" if at_end else f"the JSON is not valid: {error}") from error
-    except RecursionError as error:
-        raise InputError("the JSON is nested too deeply") from error
-    except ValueError as error:
-        raise InputError("the JSON holds a number with thousands of digits") from error
-
-
 def load(file: Path) -> Any:
     return parse(files.read_whole(file))
 
 
+def is_document(file: Path) -> bool:
+    """Whether it starts as JSON or Parquet does."""
+    head = _head(file)
+    return head.startswith(b"PAR1") or bool(_OPENS.match(head))
+
+
+def _head(file: Path) -> bytes:
+    with files.open_binary(file) as stream:
+        return stream.read(_HEAD).removeprefix(_BOM).lstrip()
+
+
 def records(file: Path) -> Iterator[Record]:
     """Nothing, for a file that is neither JSON nor Parquet. Raises InputError for one that is broken as a whole."""
-    with files.open_binary(file) as stream:
-        head = stream.read(_HEAD).removeprefix(_BOM).lstrip()
+    head = _head(file)
     named_json = bool({".json", ".jsonl", ".ndjson", ".traj"} & {suffix.lower() for suffix in file.suffixes[-2:]})
     first, more = head.partition(b"\n")[0].rstrip(), b"\n" in head
     if head.startswith(b"PAR1"):

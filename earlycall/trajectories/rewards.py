@@ -1,0 +1,15 @@
+"""When a reward is a pass, and what credit it gives."""
+
+TOLERANCE = 1e-6
+"""A reward that is a sum or product of floats can miss 1 by rounding. tau2-bench allows this much."""
+
+
+def passes(reward: float, pass_mark: float = 1.0) -> bool:
+    return reward >= pass_mark - TOLERANCE * min(abs(pass_mark), 1)
+
+
+def as_credit(reward: float, pass_mark: float = 1.0) -> float | None:
+    """From 0 to 1, or None for a reward on another scale."""
+    if pass_mark > 1 or not 0 <= reward <= 1 + TOLERANCE:
+        return None
+    return 1.0 if passes(reward) else float(reward)

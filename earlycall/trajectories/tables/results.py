@@ -1,0 +1,177 @@
+"""A table of results, as `import`, `grade`, `plan` and `check` all read it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from earlycall.errors import InputError
+from earlycall.trajectories.agents import agent_name
+from earlycall.trajectories.rewards import as_credit, passes
+from earlycall.trajectories.tables import cells
+from earlycall.trajectories.tables.header import Required, places_in
+from earlycall.trajectories.tables.table import Row, Table, open_table
+from earlycall.trajectories.types import Problem
+
+OPTIONAL = ("agent", "model", "reasoning_effort", "rollout", "steps", "cost_usd", "date", "category", "suite")
+_NAMING = ("agent", "model", "reasoning_effort")
+
+
+@dataclass(slots=True)
+class Result:
+    """One row. None marks what it does not say."""
+
+    line: int
+    task_id: str
+    agent: str | None
+    rollout: str | None
+    resolved: bool | None
+    reward: float | None = None
+    steps: int | None = None
+    cost_usd: float | None = None
+    date: str | None = None
+    category: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """How to read a table's grades and name its agents."""
+
+    pass_mark: float = 1.0
+    reward_key: str | None = None
+    agent: str | None = None
+    """For a table with no agent column."""
+    full_names: bool = False
+    """Whether an agent's name always has its model and effort, or only where the table needs them to tell two apart."""
+
+    @property
+    def required(self) -> Required:
+        return ("task_id", (self.reward_key, "resolved") if self.reward_key else ("resolved", "reward", "score"))
+
+    def fits(self, header: Sequence[str]) -> bool:
+        return places_in(list(dict.fromkeys(header)), self.required) is not None
+
+
+def read_results(file: Path, reading: Reading | None = None) -> tuple[list[Result], list[Problem]]:
+    """A bad row is left out, and a bad optional cell leaves its row in. Both are problems."""
+    reading = reading or Reading()
+    return results_of(open_table(file, reading.required, OPTIONAL), str(file), reading)
+
+
+def results_of(table: Table, file: str, reading: Reading) -> tuple[list[Result], list[Problem]]:
+    if table.sheets > 1 and not all(row.cells.get("agent") or row.cells.get("model") for row in table.rows):
+        raise InputError(f"{file} has results on {table.sheets} sheets: give each an agent column, or keep one")
+    agents, grade, shared_ids = _agents(table.rows, reading), _Grader(table, reading), _in_several_suites(table.rows)
+    day_first = cells.is_day_first({row.cells.get("date", "") for row in table.rows})
+    parsers: dict[str, Callable[[str], Any]] = {
+        "steps": cache(partial(cells.parse_count, "steps")),
+        "cost_usd": partial(cells.parse_amount, "cost_usd"),
+        "date": cache(partial(cells.parse_date, "date", day_first=day_first)),
+        "category": str,
+    }
+    parsers = {name: parse for name, parse in parsers.items() if name in table.places}
+    results, problems, rollout_of = [], [], cache(rollout_name)
+    for row in table.rows:
+        faults: list[str] = []
+        try:
+            task_id, get = row.text("task_id"), row.cells.get
+            if task_id in shared_ids and get("suite"):
+                task_id = f"{get('suite')}/{task_id}"
+            agent = agents[get("agent"), get("model"), get("reasoning_effort")]
+            result = Result(row.line, task_id, agent, rollout_of(get("rollout", "")), *grade(row, faults))
+        except InputError as error:
+            problems.append(Problem(file, row.line, str(error)))
+            continue
+        for name, parse in parsers.items():
+            try:
+                if text := get(name):
+                    setattr(result, name, parse(text))
+            except InputError as error:
+                faults.append(str(error))
+        problems += [Problem(file, row.line, f"{fault}. The row is kept without this cell") for fault in faults]
+        results.append(result)
+    return results, problems
+
+
+class _Grader:
+    """`resolved` decides, unless the user chose a reward or a pass mark. It may itself hold fractions."""
+
+    def __init__(self, table: Table, reading: Reading) -> None:
+        self._mark, self._parse = reading.pass_mark, cache(cells.parse_grade)
+        # Beside `resolved`, a score could be anything, such as a model's confidence.
+        usual = "reward" if table.places.keys() & {"reward", "resolved"} else "score"
+        self._column = reading.reward_key or usual
+        self._is_chosen = reading.reward_key is not None or reading.pass_mark != 1
+        self._has_scale = self._mark > 1 and any(self._is_over_one(row) for row in table.rows)
+
+    def __call__(self, row: Row, faults: list[str]) -> tuple[bool | None, float | None]:
+        stated = self._parse("resolved", row["resolved"])
+        try:
+            reward = self._parse(self._column, row[self._column])
+            judged = None if reward is None else self._judged(self._column, reward)
+        except InputError as error:
+            if stated is None or self._is_chosen:
+                raise
+            faults.append(str(error))
+            judged = None
+        if judged and (stated is None or self._is_chosen):
+            return judged
+        if stated is None:
+            return None, None
+        is_flag = isinstance(stated, bool) or (stated in (0, 1) and not self._has_scale)
+        resolved, credit = (bool(stated), None) if is_flag else self._judged("resolved", stated)
+        return resolved, judged[1] if judged else credit
+
+    def _judged(self, column: str, reward: bool | float) -> tuple[bool, float | None]:
+        if isinstance(reward, bool):
+            return reward, None
+        if as_credit(reward) is None and reward > 1 and self._mark == 1:
+            raise InputError(f"{column} is {reward:g}: write a fraction from 0 to 1, or give --pass-mark")
+        return passes(reward, self._mark), as_credit(reward, self._mark)
+
+    def _is_over_one(self, row: Row) -> bool:
+        text = row.cells.get("resolved", "")
+        return cells.is_grade(text) and (self._parse("resolved", text) or 0) > 1
+
+
+def _agents(rows: list[Row], reading: Reading) -> dict[tuple[str | None, ...], str | None]:
+    """The agent's name for each combination of the columns that describe it."""
+    kinds = {tuple(map(row.cells.get, _NAMING)) for row in rows}
+    models, efforts, providers = (defaultdict[Any, set[str]](set) for _ in range(3))
+    for scaffold, model, effort in kinds:
+        efforts[scaffold, model].add(effort or "")
+        if model:
+            models[scaffold].add(model)
+            providers[scaffold, model.rpartition("/")[2]].add(model)
+
+    def name(scaffold: str | None, model: str | None, effort: str | None) -> str | None:
+        short, is_full = (model or "").rpartition("/")[2], reading.full_names and bool(scaffold or not reading.agent)
+        given = scaffold or (reading.agent if model or not any(kind[0] for kind in kinds) else None)
+        if not given:
+            given = model
+        elif model and len(providers[scaffold, short]) > 1:
+            given = f"{given}_{model}"
+        elif model and (len(models[scaffold]) > 1 or is_full):
+            is_named = short.casefold() in given.casefold() and len(models[scaffold]) == 1
+            given = given if is_named or given.endswith(f"_{short}") else agent_name(given, model)
+        if not effort or cells.is_empty(effort) or not (is_full or len(efforts[scaffold, model]) > 1):
+            return given or None
+        return given if given and given.lower().endswith(effort.lower()) else agent_name(given, None, effort.lower())
+
+    return {kind: name(*kind) for kind in kinds}
+
+
+def _in_several_suites(rows: list[Row]) -> set[str]:
+    suites = defaultdict[str, set[str]](set)
+    for row in rows:
+        if suite := row.cells.get("suite"):
+            suites[row.cells.get("task_id", "")].add(suite.casefold())
+    return {task_id for task_id, names in suites.items() if len(names) > 1}
+
+
+def rollout_name(text: str) -> str | None:
+    """A spreadsheet's 1.0 is 1."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", text) or None
