@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from earlycall.errors import InputError
-from earlycall.stopping.decision import Decision, Grade
+from earlycall.model_uri import local_model
+from earlycall.stopping.decision import Decision, Grade, RunTerms
+from earlycall.trajectories.transcript import Transcript
 from earlycall.trajectories.types import Step
 
-Ask = Callable[[list[dict[str, Any]], str, tuple[Step, ...]], Decision]
-"""Decides on one run, given as its messages and also as the prompt and steps that they split into."""
+if TYPE_CHECKING:
+    from earlycall.history.known import History
 
-Source = Callable[[str, Sequence[Grade]], Ask]
+Ask = Callable[[Transcript], Decision]
+"""Decides on one run, given the same transcript each time. It reads or sends only the steps that are new."""
 
 
 class StepFollower(Protocol):
@@ -21,41 +24,80 @@ class StepFollower(Protocol):
 
 
 class Model(Protocol):
+    """To serve a plan, `start` also takes `terms`, and `plan_history` gives what the plan starts from."""
+
     def start(self, task_id: str, prompt: str, grades: Sequence[Grade] = ()) -> StepFollower: ...
 
 
+class Source(Protocol):
+    def follow(self, task_id: str, grades: Sequence[Grade] = (), terms: RunTerms | None = None) -> Ask: ...
+
+    def history(self) -> "History | None":
+        """The model's history for a plan, if it has one. Raises InputError when a server cannot be asked."""
+
+
 def open_source(model: str | Path | Model, timeout: float) -> Source:
+    """`model` is a server's URL, a model's folder or URI, or a loaded model."""
     if isinstance(model, str) and model.strip().lower().startswith(("http://", "https://")):
         from earlycall.serving.client import Client  # httpx would double this package's import time.
 
-        client = Client(model, timeout=timeout)
-        return lambda task_id, grades: lambda messages, prompt, steps: client.decide(task_id, messages, grades)
-    loaded = _load(model) if isinstance(model, str | Path) else model
-    return lambda task_id, grades: _InProcess(loaded, task_id, grades)
+        return _Old(Client(model, timeout=timeout))
+    return _Old(_Loaded(_load(model) if isinstance(model, str | Path) else model))
+
+
+def timed_out(decision: Decision) -> bool:
+    """Whether a server took its whole timeout over this decision, and gave none."""
+    return " did not answer within " in (decision.error or "")
 
 
 def _load(name: str | Path) -> Model:
-    folder = Path(name).expanduser()
+    folder = local_model(name)
     if not folder.is_dir():
-        raise InputError(f"{name} is neither a model folder nor a server's URL, such as http://127.0.0.1:5000")
+        raise InputError(
+            f"{name} is neither a model folder nor a server's URL, such as http://127.0.0.1:5000, "
+            "nor a model's URI, such as models:/NAME@champion"
+        )
     from earlycall.stopping.predictor import Predictor  # Heavy, and a served model does not need it.
 
     return Predictor.load(folder)
 
 
+class _Old:
+    """The call that Monitor makes until it uses `follow`."""
+
+    def __init__(self, source: Source) -> None:
+        self.follow, self.history = source.follow, source.history
+
+    def __call__(self, task_id: str, grades: Sequence[Grade]) -> Any:
+        ask, transcript = self.follow(task_id, grades), Transcript()
+        return lambda messages, prompt, steps: (transcript.read(messages), ask(transcript))[1]
+
+
+class _Loaded:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def follow(self, task_id: str, grades: Sequence[Grade] = (), terms: RunTerms | None = None) -> Ask:
+        planned: dict[str, Any] = {"terms": terms} if terms else {}
+        return _InProcess(lambda prompt: self._model.start(task_id, prompt, grades, **planned))
+
+    def history(self) -> "History | None":
+        return getattr(self._model, "plan_history", None)
+
+
 class _InProcess:
     """Feeds the model each step once, and starts again if the caller has changed an earlier one."""
 
-    def __init__(self, model: Model, task_id: str, grades: Sequence[Grade]) -> None:
-        self._model, self._task_id, self._grades = model, task_id, grades
-        self._seen: tuple[StepFollower, str, tuple[Step, ...]] | None = None
+    def __init__(self, start: Callable[[str], StepFollower]) -> None:
+        self._start = start
+        self._seen: tuple[StepFollower, int, int] | None = None
 
-    def __call__(self, messages: list[dict[str, Any]], prompt: str, steps: tuple[Step, ...]) -> Decision:
+    def __call__(self, transcript: Transcript) -> Decision:
         seen, self._seen = self._seen, None  # A watch that fails halfway must not be used again.
-        if seen is None or seen[1:] != (prompt, steps[: len(seen[2])]):
-            seen = (self._model.start(self._task_id, prompt, self._grades), prompt, ())
-        watch, _, fed = seen
-        for step in steps[len(fed) :]:
+        if seen is None or seen[1] != transcript.revision:
+            seen = (self._start(transcript.prompt), transcript.revision, 0)
+        watch, revision, fed = seen
+        for step in transcript.steps[fed:]:
             watch.add(step)
-        self._seen = (watch, prompt, steps)
+        self._seen = (watch, revision, len(transcript.steps))
         return watch.decide()

@@ -4,80 +4,81 @@ import hashlib
 import marshal
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from earlycall.errors import InputError
-from earlycall.serving.wire import Allowance, Item
-
-if TYPE_CHECKING:
-    from earlycall.stopping.watch import Watch
+from earlycall.serving.wire import Allowance
 
 MAX_RUNS = 256
 MAX_CACHED_BYTES = 256 * 2**20
 # Later versions mark shared objects, so equal content could give different bytes.
 CONTENT_ONLY = 2
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, slots=True)
 class Digests:
-    """`keys[k]` is a hash of everything that the decision at step k depends on."""
+    """A chain of hashes: each key stands for one part and all before it, however they were split over requests."""
 
-    keys: list[bytes]
+    keys: list[str]
     size: int
 
     @classmethod
-    def of(cls, item: Item, bounds: Sequence[int], allowance: Allowance) -> Self:
-        opening = (item.task_id, item.grades, item.messages[: bounds[0]])
-        digest, keys, size = hashlib.sha256(), [], 0
-        parts: list[Any] = [opening, *(item.messages[start:end] for start, end in pairwise(bounds))]
+    def of(cls, parts: Iterable[Any], allowance: Allowance, after: str = "") -> Self:
+        """`keys[0]` is `after`, and `keys[k]` follows k parts."""
+        keys, size = [after], 0
         for part in parts:
             try:
                 # Only hashed, never loaded. Unlike orjson, it takes all that MLflow's JSON parser can produce.
-                content = marshal.dumps(part, CONTENT_ONLY)
+                content = marshal.dumps((keys[-1], part), CONTENT_ONLY)
             except ValueError as error:
                 raise InputError("an input must be plain JSON, and not nested without end") from error
             size += len(content)
             allowance.check(bytes=size)
-            digest.update(content)
-            keys.append(digest.digest())
+            keys.append(hashlib.sha256(content).hexdigest())
         return cls(keys, size)
 
 
-class WatchCache:
+class WatchCache(Generic[T]):
     """A watch is taken out while it is in use, so no two threads share one, and one that fails is dropped."""
 
     def __init__(self, max_runs: int = MAX_RUNS, max_bytes: int = MAX_CACHED_BYTES) -> None:
-        self._max_runs, self._max_bytes = max_runs, max_bytes
-        self._entries: OrderedDict[bytes, tuple[Watch, int]] = OrderedDict()
+        self.max_runs, self._max_bytes = max_runs, max_bytes
+        self._entries: OrderedDict[str, tuple[T, int]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def take(self, digests: Digests) -> "Watch | None":
-        """The watch that has seen the most of this prefix."""
+    def take(self, keys: Sequence[str]) -> tuple[T, int] | None:
+        """The entry under the last of these keys that has one, and its size."""
         with self._lock:
-            for key in reversed(digests.keys):
+            for key in reversed(keys):
                 if key in self._entries:
                     return self._remove(key)
         return None
 
-    def put(self, digests: Digests, watch: "Watch") -> None:
-        key = digests.keys[watch.steps]
+    def get(self, key: str) -> tuple[T, int] | None:
+        """For an entry that threads can share."""
+        with self._lock:
+            return self._entries.get(key)
+
+    def put(self, key: str, value: T, size: int) -> bool:
+        """Says whether it was kept. A watch grows with the text that it has read, so that stands in for its size."""
         with self._lock:
             if key in self._entries:
                 self._remove(key)
-            # A watch grows with the text that it has read, so that stands in for its size.
-            self._entries[key] = watch, digests.size
-            self._bytes += digests.size
-            while len(self._entries) > self._max_runs or self._bytes > self._max_bytes:
+            self._entries[key] = value, size
+            self._bytes += size
+            while len(self._entries) > self.max_runs or self._bytes > self._max_bytes:
                 self._remove(next(iter(self._entries)))
+            return key in self._entries
 
-    def _remove(self, key: bytes) -> "Watch":
-        watch, size = self._entries.pop(key)
-        self._bytes -= size
-        return watch
+    def _remove(self, key: str) -> tuple[T, int]:
+        entry = self._entries.pop(key)
+        self._bytes -= entry[1]
+        return entry

@@ -4,15 +4,20 @@ import asyncio
 import json
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
 
 import httpx
 
 from earlycall.errors import InputError
-from earlycall.serving.wire import MAX_BYTES, parse_reply, request_item
-from earlycall.stopping.decision import Decision, Grade
+from earlycall.serving.following import SentGrades, ServedRun
+from earlycall.serving.wire import HISTORY_QUESTION, MAX_BYTES, Receipt, only_prediction, parse_reply, request_item
+from earlycall.stopping.decision import Decision, Grade, RunTerms
+
+if TYPE_CHECKING:
+    from earlycall.history.known import History
 
 MAX_REPLY_BYTES = 2**20
 MAX_ASYNC_CALLS = 256
@@ -40,24 +45,35 @@ class Client:
         )
         # asyncio's own pool has few threads, so one slow reply would hold up other runs.
         self._threads = ThreadPoolExecutor(MAX_ASYNC_CALLS, thread_name_prefix="earlycall-client")
+        self._sent_grades = SentGrades()
 
-    def decide(self, task_id: str, messages: Sequence[Any], grades: Sequence[Grade] = ()) -> Decision:
+    def decide(
+        self, task_id: str, messages: Sequence[Any], grades: Sequence[Grade] = (), terms: RunTerms | None = None
+    ) -> Decision:
         """The decision on a whole prefix. Never raises: trouble gives `continue` with an `error`."""
-        try:
-            return self._decide(_encode(task_id, messages, grades))
-        except InputError as error:
-            return Decision(error=str(error))
-        except httpx.TimeoutException:
-            return Decision(error=f"{self.url} did not answer within {self.timeout:g} s")
-        except httpx.ConnectError as error:
-            return Decision(error=f"cannot reach {self.url} ({error}): is `mlflow models serve` running there?")
-        except Exception as error:  # The boundary with the user's harness: no fault of ours may end their run.
-            return Decision(error=f"the request to {self.url} failed ({type(error).__name__})")
+        return self._ask(lambda: request_item(task_id, messages, grades, terms), time.monotonic() + self.timeout)[0]
 
-    async def decide_async(self, task_id: str, messages: Sequence[Any], grades: Sequence[Grade] = ()) -> Decision:
+    async def decide_async(
+        self, task_id: str, messages: Sequence[Any], grades: Sequence[Grade] = (), terms: RunTerms | None = None
+    ) -> Decision:
         if self._http.is_closed:
             return Decision(error="the client is closed")
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self.decide, task_id, messages, grades)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self.decide, task_id, messages, grades, terms)
+
+    def follow(self, task_id: str, grades: Sequence[Grade] = (), terms: RunTerms | None = None) -> ServedRun:
+        """Decides on one run, step after step, and sends only what the server has not seen."""
+        return ServedRun(self._ask, self.timeout, self._sent_grades, task_id, list(grades), terms)
+
+    def history(self) -> "History | None":
+        """What the served model knows of earlier agents, for a plan. Raises InputError if it cannot be had."""
+        from earlycall.history.known import History
+
+        with self._named_trouble():
+            answer = only_prediction(self._exchange(HISTORY_QUESTION, time.monotonic() + self.timeout, MAX_BYTES))
+            if "history" not in answer:
+                raise InputError(f"the model at {self.url} cannot serve a plan: log it again with this earlycall")
+            return answer["history"] and History.from_dict(answer["history"])
 
     def close(self) -> None:
         self._http.close()
@@ -69,20 +85,43 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _decide(self, request: bytes) -> Decision:
-        deadline = time.monotonic() + self.timeout
+    def _ask(self, item: Callable[[], dict[str, Any]], deadline: float) -> tuple[Decision, Receipt]:
         try:
-            reply = self._post(request, deadline)
-        except DEAD_CONNECTION:
-            # The server holds no state, so asking twice is safe.
-            reply = self._post(request, deadline)
-        try:
-            return parse_reply(json.loads(reply))
-        except (InputError, ValueError) as error:
-            cause = error if isinstance(error, InputError) else "it is not JSON"
-            raise InputError(f"the reply from {self.url} is not an earlycall model's: {cause}") from error
+            with self._named_trouble():
+                reply = self._exchange(item(), deadline, MAX_REPLY_BYTES)
+                try:
+                    return parse_reply(reply), Receipt.model_validate(only_prediction(reply))
+                except InputError as error:
+                    raise InputError(f"the reply from {self.url} is not an earlycall model's: {error}") from error
+        except InputError as error:
+            return Decision(error=str(error)), Receipt()
 
-    def _post(self, request: bytes, deadline: float) -> bytes:
+    @contextmanager
+    def _named_trouble(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except httpx.TimeoutException as error:
+            raise InputError(f"{self.url} did not answer within {self.timeout:g} s") from error
+        except httpx.ConnectError as error:
+            raise InputError(f"cannot reach {self.url} ({error}): is `mlflow models serve` running there?") from error
+        except Exception as error:  # The boundary with the user's harness: no fault of ours may end their run.
+            raise InputError(f"the request to {self.url} failed ({type(error).__name__})") from error
+
+    def _exchange(self, item: dict[str, Any], deadline: float, limit: int) -> Any:
+        request = _encode(item)
+        try:
+            reply = self._post(request, deadline, limit)
+        except DEAD_CONNECTION:
+            # No answer depends on what the server remembers, so asking twice is safe.
+            reply = self._post(request, deadline, limit)
+        try:
+            return json.loads(reply)
+        except ValueError as error:
+            raise InputError(f"the reply from {self.url} is not an earlycall model's: it is not JSON") from error
+
+    def _post(self, request: bytes, deadline: float, limit: int) -> bytes:
         left = max(deadline - time.monotonic(), 0.001)
         with self._http.stream("POST", self._url, content=request, timeout=left) as response:
             if response.status_code != httpx.codes.OK:
@@ -91,7 +130,7 @@ class Client:
             reply = bytearray()
             for chunk in response.iter_bytes():
                 reply += chunk
-                if len(reply) > MAX_REPLY_BYTES:
+                if len(reply) > limit:
                     raise InputError(f"the reply from {self.url} is too long to be a decision")
                 # httpx times each read, so a reply that trickles in would never time out.
                 if time.monotonic() > deadline:
@@ -99,11 +138,11 @@ class Client:
             return bytes(reply)
 
 
-def _encode(task_id: str, messages: Sequence[Any], grades: Sequence[Grade]) -> bytes:
+def _encode(item: dict[str, Any]) -> bytes:
     try:
         # Not orjson: tool output can hold lone surrogates, which it refuses.
-        request = json.dumps({"inputs": [request_item(task_id, messages, grades)]}).encode()
-    except (TypeError, ValueError) as error:
+        request = json.dumps({"inputs": [item]}).encode()
+    except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the messages are not plain JSON: {error}") from error
     if len(request) > MAX_BYTES:
         raise InputError(f"the request has {len(request):,} bytes, and the limit is {MAX_BYTES:,}")

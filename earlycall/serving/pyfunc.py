@@ -7,6 +7,7 @@ from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from earlycall.errors import InputError
 from earlycall.serving.cache import MAX_RUNS, WatchCache
+from earlycall.serving.scoring_server import guard_scoring_server
 from earlycall.serving.service import Service
 from earlycall.serving.wire import Reply, Request
 from earlycall.stopping.predictor import Predictor
@@ -22,6 +23,7 @@ class EarlycallModel(PythonModel):
             raise InputError("EARLYCALL_CACHE_RUNS must be a whole number; 0 turns the cache off")
         self._service = Service(Predictor.load(context.artifacts["predictor"]), WatchCache(int(runs)))
         self._service.warm_up()
+        guard_scoring_server()
 
     def predict(self, model_input: list[Request]) -> list[Reply]:  # type: ignore[override]
         return self._service.answer(model_input)

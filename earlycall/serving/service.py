@@ -1,22 +1,40 @@
 """Answers requests with a predictor. It never raises, since MLflow would send back the request or a stack trace."""
 
 import logging
+from collections.abc import Sequence
 from itertools import islice, pairwise
 from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.serving.cache import Digests, WatchCache
-from earlycall.serving.wire import EXAMPLE, Allowance, parse_grades, parse_inputs, parse_item, reply_item
+from earlycall.serving.wire import (
+    EXAMPLE,
+    HISTORY_QUESTION,
+    UNSEEN,
+    Allowance,
+    Item,
+    parse_grades,
+    parse_inputs,
+    parse_item,
+    parse_terms,
+    reply_item,
+)
+from earlycall.stopping.belief import AgentBelief
 from earlycall.stopping.decision import Decision
+from earlycall.stopping.planned_watch import PlannedWatch
 from earlycall.stopping.predictor import Predictor
-from earlycall.trajectories.messages import split_messages, step_bounds, to_step
+from earlycall.stopping.watch import Watch
+from earlycall.trajectories.messages import check_length, split_messages, step_bounds, to_step
 
 logger = logging.getLogger(__name__)
 
+MAX_BELIEFS = 64
+
 
 class Service:
-    def __init__(self, predictor: Predictor, cache: WatchCache) -> None:
+    def __init__(self, predictor: Predictor, cache: WatchCache[Watch | PlannedWatch]) -> None:
         self._predictor, self._cache = predictor, cache
+        self._beliefs = WatchCache[AgentBelief](min(cache.max_runs, MAX_BELIEFS))
 
     def warm_up(self) -> None:
         """Compiles every path now, so that no run waits for it, and a model that cannot decide fails to start."""
@@ -34,14 +52,17 @@ class Service:
     def answer(self, inputs: Any) -> list[Any]:
         allowance = Allowance()
         try:
-            decisions = [self._decide_or_refuse(raw, allowance) for raw in parse_inputs(inputs)]
+            items = parse_inputs(inputs)
         except InputError as error:
-            decisions = [self._refusal(str(error))]
-        return [reply_item(decision) for decision in decisions]
+            return [self._refusal(str(error))]
+        if items == [HISTORY_QUESTION]:
+            history = self._predictor.plan_history
+            return [{"model": self._predictor.model_id, "history": history and history.to_dict()}]
+        return [self._reply_or_refuse(raw, allowance) for raw in items]
 
-    def _decide_or_refuse(self, raw: Any, allowance: Allowance) -> Decision:
+    def _reply_or_refuse(self, raw: Any, allowance: Allowance) -> dict[str, Any]:
         try:
-            return self._decide(raw, allowance)
+            return self._reply(parse_item(raw), allowance)
         except InputError as error:
             return self._refusal(str(error))
         except OverflowError:
@@ -51,27 +72,49 @@ class Service:
             logger.exception("A decision failed")
             return self._refusal(f"the model failed on this input ({type(error).__name__}): see the server's log")
 
-    def _decide(self, raw: Any, allowance: Allowance) -> Decision:
-        item = parse_item(raw)
-        messages = item.messages
-        counts = {"messages": len(messages), "grades": len(item.grades)}
+    def _reply(self, item: Item, allowance: Allowance) -> dict[str, Any]:
+        counts = {"messages": len(item.messages), "grades": len(item.grades)}
         allowance.check(**counts)
-        bounds = step_bounds(messages)
-        digests = Digests.of(item, bounds, allowance)
-        allowance.take(**counts, bytes=digests.size)
-
-        watch = self._cache.take(digests)
-        if watch is None:
-            prompt, _ = split_messages(messages[: bounds[0]])
-            watch = self._predictor.start(item.task_id, prompt, parse_grades(item.grades))
-        for start, end in pairwise(bounds[watch.steps :]):
-            try:
-                watch.add(to_step(messages[start:end]))
-            except InputError as error:
-                raise InputError(f"step {watch.steps + 1}: {error}") from error
+        bounds = step_bounds(item.messages)
+        opening, turns = item.messages[: bounds[0]], [item.messages[start:end] for start, end in pairwise(bounds)]
+        if item.after is None:
+            graded = Digests.of([item.grades], allowance, item.grades_after or "")
+            digests = Digests.of([(item.task_id, item.terms, opening), *turns], allowance, graded.keys[-1])
+            allowance.take(**counts, bytes=graded.size + digests.size)
+            found = self._cache.take(digests.keys[1:])
+            watch = found[0] if found else self._start(item, opening, graded)
+            turns, size = turns[watch.steps :], digests.size
+            grades_seen = graded.keys[-1] if self._beliefs.get(graded.keys[-1]) else None
+        else:
+            if opening:
+                raise InputError("with `after`, the messages must begin with the assistant's, at a new step")
+            digests = Digests.of(turns, allowance, item.after)
+            allowance.take(**counts, bytes=digests.size)
+            if not (found := self._cache.take([item.after])):
+                raise InputError(UNSEEN)
+            watch, size, grades_seen = found[0], found[1] + digests.size, None
+        _feed(watch, turns)
         decision = watch.decide()
-        self._cache.put(digests, watch)
-        return decision
+        kept = self._cache.put(digests.keys[-1], watch, size)
+        return reply_item(decision, digests.keys[-1] if kept else None, grades_seen)
 
-    def _refusal(self, cause: str) -> Decision:
-        return Decision(model=self._predictor.model_id, error=cause)
+    def _start(self, item: Item, opening: list[Any], graded: Digests) -> Watch | PlannedWatch:
+        if not (known := self._beliefs.get(graded.keys[-1])):
+            earlier = self._beliefs.get(item.grades_after) if item.grades_after else (self._predictor.belief(), 0)
+            if not earlier:
+                raise InputError(UNSEEN)
+            known = earlier[0].plus(parse_grades(item.grades)), earlier[1] + graded.size
+        self._beliefs.put(graded.keys[-1], *known)
+        return self._predictor.start(item.task_id, split_messages(opening)[0], known[0], parse_terms(item.terms))
+
+    def _refusal(self, cause: str) -> dict[str, Any]:
+        return reply_item(Decision(model=self._predictor.model_id, error=cause))
+
+
+def _feed(watch: Watch | PlannedWatch, turns: Sequence[list[Any]]) -> None:
+    check_length(watch.steps + len(turns))
+    for turn in turns:
+        try:
+            watch.add(to_step(turn))
+        except InputError as error:
+            raise InputError(f"step {watch.steps + 1}: {error}") from error

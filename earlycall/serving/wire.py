@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, FailFast, TypeAdapter, ValidationError
 
 from earlycall.errors import InputError
-from earlycall.stopping.decision import Action, Decision, Grade
+from earlycall.stopping.decision import Action, Decision, Grade, RunTerms
 
 MAX_ITEMS = 1_000
 MAX_TASK_ID = 1_000
@@ -15,6 +15,9 @@ MAX_TASK_ID = 1_000
 MAX_MESSAGES = 100_000
 MAX_GRADES = 100_000
 MAX_BYTES = 32 * 2**20
+
+UNSEEN = "this worker has not seen what `after` or `grades_after` stands for: send the whole run, with all its grades"
+HISTORY_QUESTION = {"ask": "history"}
 
 GRADES = TypeAdapter(Annotated[list[Grade], FailFast()])
 
@@ -39,10 +42,13 @@ class Request(BaseModel):
     task_id: str
     messages: list[dict[str, Any]]
     grades: list[Grade] | None = None
+    terms: dict[str, Any] | None = None
+    after: str | None = None
+    grades_after: str | None = None
 
 
 class Reply(BaseModel):
-    """A Decision, in types that an MLflow signature can describe."""
+    """A Decision and its Receipt, in types that an MLflow signature can describe."""
 
     action: str
     predicted: bool | None = None
@@ -54,6 +60,17 @@ class Reply(BaseModel):
     reasons: list[str]
     audit_rate: float
     evidence: dict[str, float]
+    go_on: float | None = None
+    expected_reward: float | None = None
+    seen: str | None = None
+    grades_seen: str | None = None
+
+
+class Receipt(BaseModel):
+    """Names what a worker has read, for the next request's `after` and `grades_after`. It may forget at any time."""
+
+    seen: str | None = None
+    grades_seen: str | None = None
 
 
 class Allowance:
@@ -81,12 +98,20 @@ class Item:
     task_id: str
     messages: list[Any]
     grades: list[Any]
+    terms: Any = None
+    after: str | None = None
+    grades_after: str | None = None
 
 
-def request_item(task_id: str, messages: Sequence[Any], grades: Sequence[Grade] = ()) -> dict[str, Any]:
+def request_item(
+    task_id: str, messages: Sequence[Any], grades: Sequence[Grade] = (), terms: RunTerms | None = None
+) -> dict[str, Any]:
     item: dict[str, Any] = {"task_id": task_id, "messages": messages}
     if grades:
-        item["grades"] = GRADES.dump_python(list(grades), exclude_defaults=True)
+        # No model reads a grade's evidence.
+        item["grades"] = GRADES.dump_python(list(grades), exclude_defaults=True, exclude={"__all__": {"evidence"}})
+    if terms:
+        item["terms"] = terms.model_dump(mode="json")
     return item
 
 
@@ -102,7 +127,7 @@ def parse_item(raw: Any) -> Item:
     if not isinstance(raw, dict):
         raise InputError("each input must be an object with 'task_id' and 'messages'")
     if raw.keys() - Request.model_fields:
-        raise InputError("an input has a key other than 'task_id', 'messages' and 'grades'")
+        raise InputError(f"an input has a key other than {', '.join(map(repr, Request.model_fields))}")
     task_id, messages, grades = raw.get("task_id"), raw.get("messages"), raw.get("grades")
     # Benchmark folders accept numbered tasks, so requests do too.
     if type(task_id) is int:
@@ -113,7 +138,21 @@ def parse_item(raw: Any) -> Item:
         raise InputError("messages must be a list")
     if not isinstance(grades, list | None):
         raise InputError("grades must be a list")
-    return Item(task_id, messages, grades or [])
+    item = Item(task_id, messages, grades or [], raw.get("terms"), raw.get("after"), raw.get("grades_after"))
+    if not isinstance(item.after, str | None) or not isinstance(item.grades_after, str | None):
+        raise InputError("after and grades_after must be text from an earlier reply")
+    if item.after is not None and (grades or item.terms is not None or item.grades_after is not None):
+        raise InputError("a run keeps the grades and terms that it began with: send none beside `after`")
+    return item
+
+
+def parse_terms(raw: Any) -> RunTerms | None:
+    try:
+        return None if raw is None else RunTerms.model_validate(raw)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        field = "".join(f".{name}" for name in first["loc"][:1] if name in RunTerms.model_fields)
+        raise InputError(f"terms{field}: {first['msg']}") from error
 
 
 def parse_grades(raw: list[Any]) -> list[Grade]:
@@ -126,17 +165,21 @@ def parse_grades(raw: list[Any]) -> list[Grade]:
         raise InputError(f"grades[{index}]{field}: {first['msg']}") from error
 
 
-def reply_item(decision: Decision) -> dict[str, Any]:
-    return decision.model_dump(mode="json")
+def reply_item(decision: Decision, seen: str | None = None, grades_seen: str | None = None) -> dict[str, Any]:
+    return decision.model_dump(mode="json") | {"seen": seen, "grades_seen": grades_seen}
 
 
-def parse_reply(body: Any) -> Decision:
-    """The decision in the reply to a request of one item."""
+def only_prediction(body: Any) -> Any:
+    """What answers a request of one item."""
     predictions = body.get("predictions") if isinstance(body, dict) else None
     if not (isinstance(predictions, list) and len(predictions) == 1):
         raise InputError("it has no list of one prediction")
+    return predictions[0]
+
+
+def parse_reply(body: Any) -> Decision:
     try:
-        decision = Decision.model_validate(predictions[0])
+        decision = Decision.model_validate(only_prediction(body))
     except ValidationError as error:
         raise InputError("its prediction is not a decision") from error
     if "action" not in decision.model_fields_set or decision.action == Action.SUBMIT:

@@ -1,7 +1,7 @@
 """Turns OpenAI-format chat messages into steps. Stored runs, REST requests and live adapters all come through here."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -29,19 +29,29 @@ def step_bounds(messages: Any) -> list[int]:
     """Where each step starts, and then the end: `messages[:bounds[k]]` is the prefix of k steps."""
     if not isinstance(messages, list | tuple):
         raise InputError("messages must be a list")
-    bounds = []
+    places = reply_places(messages)
+    check_length(len(places))
+    return [*places, len(messages)]
+
+
+def reply_places(messages: Sequence[Any], earlier: int = 0) -> list[int]:
+    """Where the assistant's messages are. `earlier` messages came before these, and count in an error's place."""
+    places = []
     for index, message in enumerate(messages):
         role = message.get("role") if isinstance(message, dict) else None
         if role == "assistant":
-            bounds.append(index)
+            places.append(index)
         elif role not in ROLES:
-            raise InputError(f"message {index} must be an object whose role is one of {', '.join(ROLES)}")
-    if len(bounds) > MAX_STEPS:
-        raise InputError(f"the run has {len(bounds):,} steps, and the limit is {MAX_STEPS:,}")
-    return [*bounds, len(messages)]
+            raise InputError(f"message {earlier + index} must be an object whose role is one of {', '.join(ROLES)}")
+    return places
 
 
-def to_step(messages: list[Message]) -> Step:
+def check_length(steps: int) -> None:
+    if steps > MAX_STEPS:
+        raise InputError(f"the run has {steps:,} steps, and the limit is {MAX_STEPS:,}")
+
+
+def to_step(messages: Sequence[Message]) -> Step:
     """One assistant message and the messages that answer it."""
     reply = messages[0]
     calls = reply.get("tool_calls") or ()
@@ -68,7 +78,7 @@ def text_of(content: Any) -> str:
     raise InputError("content must be text, a list of parts or null")
 
 
-def _feedback(messages: list[Message]) -> tuple[str, ...]:
+def _feedback(messages: Sequence[Message]) -> tuple[str, ...]:
     return tuple(text_of(m.get("content")) for m in messages if m["role"] not in ("system", "developer"))
 
 

@@ -1,0 +1,56 @@
+"""The client's side of sending only what is new. A server that gives no receipts is sent the whole run each time."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from earlycall.serving.wire import UNSEEN, Receipt, request_item
+from earlycall.stopping.decision import Decision, Grade, RunTerms
+from earlycall.trajectories.transcript import Transcript
+
+Send = Callable[[Callable[[], dict[str, Any]], float], tuple[Decision, Receipt]]
+"""Builds an item and asks about it, by a deadline. It never raises."""
+
+
+@dataclass
+class SentGrades:
+    """The grades that the latest run began with, and their receipt. The next run's usually only add to them."""
+
+    latest: tuple[list[Grade], str] | None = None
+
+
+class ServedRun:
+    """One thread at a time."""
+
+    def __init__(
+        self, send: Send, timeout: float, sent: SentGrades, task_id: str, grades: list[Grade], terms: RunTerms | None
+    ) -> None:
+        self._send, self._timeout, self._sent = send, timeout, sent
+        self._task_id, self._grades, self._terms = task_id, grades, terms
+        self._seen: tuple[str, int, int] | None = None
+
+    def __call__(self, transcript: Transcript) -> Decision:
+        deadline = time.monotonic() + self._timeout
+        decision, receipt = self._send(lambda: self._shortest(transcript), deadline)
+        if decision.error == UNSEEN:
+            decision, receipt = self._send(lambda: self._whole(transcript), deadline)
+        self._seen = (receipt.seen, transcript.revision, len(transcript.steps)) if receipt.seen else None
+        if receipt.grades_seen:
+            self._sent.latest = self._grades, receipt.grades_seen
+        elif decision.error:
+            self._sent.latest = None  # Another server may have taken this one's place.
+        return decision
+
+    def _shortest(self, transcript: Transcript) -> dict[str, Any]:
+        if self._seen and self._seen[1] == transcript.revision:
+            after, _, steps = self._seen
+            return {"task_id": self._task_id, "after": after, "messages": transcript.messages_after(steps)}
+        sent, after = self._sent.latest or ([], "")
+        if sent and sent == self._grades[: len(sent)]:
+            item = request_item(self._task_id, transcript.messages, self._grades[len(sent) :], self._terms)
+            return item | {"grades_after": after}
+        return self._whole(transcript)
+
+    def _whole(self, transcript: Transcript) -> dict[str, Any]:
+        return request_item(self._task_id, transcript.messages, self._grades, self._terms)
