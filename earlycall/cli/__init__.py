@@ -2,17 +2,20 @@
 
 import importlib
 import io
-import os
 import sys
 from collections.abc import Iterable
 
 import typer
 
-from earlycall.cli.failures import cause_of
+from earlycall.cli.failures import errors_exit_with
 
 COMMANDS = {
+    "plan": "plan",
+    "check": "check",
     "report": "report",
+    "histories": "histories",
     "grade": "ledger",
+    "grade-swe-bench": "swe_bench",
     "run": "run",
     "import": "folders",
     "summary": "folders",
@@ -42,10 +45,6 @@ def build_app(modules: Iterable[str] = COMMANDS.values()) -> typer.Typer:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names come from logs, and the terminal may be unable to show them.
         sys.stdout.reconfigure(errors="backslashreplace")
-    module = COMMANDS.get(next(iter(sys.argv[1:]), ""))
-    try:
-        (build_app([module]) if module else build_app())(prog_name="earlycall")
-    except Exception as error:
-        if (cause := cause_of(error)) is None or os.environ.get("EARLYCALL_TRACEBACK"):
-            raise
-        sys.exit(f"error: {cause}")
+    command = next(iter(sys.argv[1:]), "")
+    with errors_exit_with(2 if command == "check" else 1):  # To a CI server, 1 from a check is a regression.
+        (build_app([COMMANDS[command]]) if command in COMMANDS else build_app())(prog_name="earlycall")

@@ -1,8 +1,33 @@
 """Puts a failure that is not a bug of ours into one line."""
 
+import os
 import sqlite3
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import typer
 
 from earlycall.errors import EarlycallError
+
+
+@contextmanager
+def errors_exit_with(status: int) -> Iterator[None]:
+    try:
+        yield
+    except typer.Exit:
+        raise
+    except Exception as error:
+        if (cause := cause_of(error)) is None or os.environ.get("EARLYCALL_TRACEBACK"):
+            message = "".join(traceback.format_exception(error)).rstrip()
+        else:
+            message = "error: " + "".join(c if c.isprintable() or c == "\n" else " " for c in cause)
+        if status == 1:
+            sys.exit(message)
+        with suppress(OSError):  # Standard error may be what is full.
+            print(message, file=sys.stderr)
+        raise SystemExit(status) from error
 
 
 def cause_of(error: BaseException) -> str | None:
@@ -17,14 +42,10 @@ def cause_of(error: BaseException) -> str | None:
     while found:  # MLflow and SQLAlchemy wrap what the system told them.
         if isinstance(found, OSError):
             where = f"{found.filename}: " if found.filename else ""
-            return where + (found.strerror or _one_line(found))
+            return where + (found.strerror or " ".join(str(found).split()) or type(found).__name__)
         if isinstance(found, sqlite3.OperationalError):
             return f"a SQLite database cannot be used: {found}"
         if isinstance(found, MemoryError):
             return "out of memory"
         found = found.__cause__
     return None
-
-
-def _one_line(error: BaseException) -> str:
-    return " ".join(str(error).split()) or type(error).__name__

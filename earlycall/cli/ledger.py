@@ -14,7 +14,7 @@ app = typer.Typer()
 @app.command()
 def grade(
     ledger: LedgerFile,
-    grades: Annotated[list[Path], Argument(help="SWE-bench reports, Harbor jobs, Inspect logs or CSVs.")],
+    grades: Annotated[list[Path], Argument(help="SWE-bench reports, Harbor jobs, Inspect logs or tables.")],
     agent: GradedAgent = None,
     rollout: Annotated[str | None, Option(help="The rollout that the grades are of, where they name none.")] = None,
     reward_key: RewardKey = None,

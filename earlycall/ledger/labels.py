@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from earlycall.errors import InputError
-from earlycall.ledger.entry import Result
+from earlycall.ledger.entry import Entry, Result, Status
 from earlycall.trajectories.agents import agent_among
 from earlycall.trajectories.importer.labels import Label, PassRule, read_labels
+from earlycall.trajectories.importer.readers.swe_bench_report import EMPTY_PATCH
+
+UNLISTED = "not among the resolved tasks, in a report that lists only those"
 
 
 def read_agent_labels(
@@ -46,6 +49,11 @@ def result_of(label: Label) -> Result:
     graded = label.resolved is not None
     known = label.reward if graded else None, label.cost_usd, label.category, label.steps
     return Result.of(Result(label.resolved, *known, label.note or None))
+
+
+def is_crash_in_disguise(label: Label, entry: Entry | None) -> bool:
+    """A run that crashed leaves an empty patch, which SWE-bench counts against the agent."""
+    return bool(entry and entry.status is Status.CRASHED) and label.note in (EMPTY_PATCH, UNLISTED)
 
 
 def some_of(names: Sequence[str], shown: int = 3) -> str:

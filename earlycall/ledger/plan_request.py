@@ -14,6 +14,7 @@ from earlycall.ledger.earlier import Earlier, read_earlier
 from earlycall.ledger.entry import RunKey
 from earlycall.ledger.store import Ledger
 from earlycall.ledger.stored_plan import DEFAULT_ATTEMPTS, StoredPlan, stored_plan_at
+from earlycall.model_uri import is_model_uri
 
 if TYPE_CHECKING:
     from earlycall.planning import History, Plan
@@ -35,7 +36,12 @@ _FLAGS = {
     "pass_mark": "--pass-mark",
 }
 _DEFAULTS = {"false_alarm_rate": 0.05, "miss_rate": 0.05, "seed": 0, "rollouts": 1}
-_CONTENTS = {"tasks": "other tasks", "baseline": "another baseline", "learn_from": "other --learn-from results"}
+_CONTENTS = {
+    "tasks": "other tasks",
+    "runs": "other runs",
+    "baseline": "another baseline",
+    "learn_from": "other --learn-from results",
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class PlanRequest:
     """By default the baseline's, or else history's."""
     rollouts: int | None = None
     """They are named "0", "1" and so on."""
+    runs: Sequence[RunKey] | None = None
+    """In place of `tasks` and `rollouts`."""
     share: float | None = None
     budget_usd: float | None = None
     precision: float | None = None
@@ -78,11 +86,13 @@ def open_plan(path: Path | str, request: PlanRequest, warn: Callable[[str], None
     if request.attempts is not None and request.attempts < 1:
         raise InputError(f"--attempts is {request.attempts}: give 1 or more")
     stored = stored_plan_at(path)
+    if stored is None and not request.has_goal:
+        raise InputError(f"{path} holds no plan yet: start one with --budget, --share or --precision")
     if stored:
         request = replace(request, **{k: stored.options.get(k) for k in _READ_WITH if getattr(request, k) is None})
     inputs = _Inputs(request, warn if stored is None else lambda _: None)
     if stored is None:
-        plan = inputs.plan()
+        plan = inputs.plan()  # Before the file is made.
         stored = StoredPlan.create(Ledger(path, create=True), plan, inputs.options(), DEFAULT_ATTEMPTS)
     inputs.require_same(stored)  # Of a new plan too, as another process may have been first.
     stored.ledger.database.require_writable()
@@ -116,9 +126,7 @@ class _Inputs:
         if not 1 <= (rollouts := given.pop("rollouts")) <= MAX_ROLLOUTS:
             raise InputError(f"--rollouts is {rollouts}: give a number from 1 to {MAX_ROLLOUTS:,}")
         given.pop("pass_mark", None)
-        tasks = request.tasks if request.tasks is not None else baseline.tasks if baseline else self.history.tasks
-        if not tasks:
-            raise InputError("history names no task: list the tasks to score with --tasks")
+        tasks = self._tasks()
         history = self.history
         for number, related in enumerate(self.related, 1):  # Last week's checkpoint often has this week's name.
             history = history.with_outcomes(replace(o, agent=f"{o.agent} (related {number})") for o in related.outcomes)
@@ -127,7 +135,7 @@ class _Inputs:
         categories: dict[str, str] = {}
         for source in (*self.related, baseline, request):
             categories |= source.categories if source else {}
-        runs = ((task_id, str(rollout)) for task_id in tasks for rollout in range(rollouts))
+        runs = request.runs or ((task_id, str(rollout)) for task_id in tasks for rollout in range(rollouts))
         against = baseline and (baseline.plan or baseline.rewards)
         return Plan(history, runs, baseline=against, categories=categories, **given)
 
@@ -135,6 +143,7 @@ class _Inputs:
         request = self.request
         named = {
             "history": _name_of(request.history),
+            "shows_rollouts": request.rollouts is not None or request.runs is not None,
             "history_digest": _digest(self.history.to_dict()),
             "baseline_name": str(request.baseline) if isinstance(request.baseline, str | Path) else None,
         }
@@ -193,6 +202,22 @@ class _Inputs:
     def related(self) -> list[Earlier]:
         return [self._earlier(source, option="") for source in self.request.learn_from]
 
+    def _tasks(self) -> Sequence[str]:
+        request, known = self.request, self.history.tasks
+        tasks = request.tasks if request.runs is None else list(dict.fromkeys(task_id for task_id, _ in request.runs))
+        if tasks is None and self.baseline:
+            tasks = self.baseline.tasks
+            if len(tasks) < len(known):
+                self.warn(
+                    f"The baseline has {len(tasks):,} tasks, and history {len(known):,}. The check is on the former."
+                )
+        if not (tasks := known if tasks is None else tasks):
+            raise InputError("history names no task: list the tasks to score with --tasks")
+        for name in (*tasks, *(rollout for _, rollout in request.runs or ())):
+            if not str(name).isprintable():
+                raise InputError(f"{name!r} cannot be written on a line of a batch: rename it")
+        return tasks
+
     def _earlier(self, source: str | Path, agent: str | None = None, option: str = "") -> Earlier:
         mark = self.request.pass_mark
         earlier = read_earlier(Path(source).expanduser(), pass_rule(self.request.reward_key, mark), agent, option)
@@ -206,6 +231,7 @@ class _Inputs:
     def _contents(self) -> dict[str, str]:
         given = {
             "tasks": None if self.request.tasks is None else sorted(self.request.tasks),
+            "runs": sorted(self.request.runs or ()),
             "baseline": self.baseline and sorted(self.baseline.rewards.items()),
             "learn_from": sorted(sorted(earlier.rewards.items()) for earlier in self.related),
         }
@@ -221,10 +247,10 @@ def pass_rule(reward_key: str | None, pass_mark: float | None) -> "PassRule":
 def _name_of(history: "str | Path | History | None") -> str | None:
     if not isinstance(history, str | Path):
         return history and history.name
-    path = Path(history).expanduser()
     from earlycall.history.catalogue import built_in_file
 
-    return str(path.resolve()) if path.exists() and not built_in_file(str(history)) else str(history)
+    is_name = is_model_uri(history) or built_in_file(str(history)) or str(history).lower() == NO_HISTORY
+    return str(history) if is_name else str(Path(history).expanduser().resolve())
 
 
 def _digest(content: object) -> str:

@@ -150,7 +150,7 @@ class Ledger:
                 return False
             db.executemany("INSERT OR IGNORE INTO receipts VALUES (?)", ((one,) for one in receipts))
             for key, result in results.items():
-                if entry := _with_result(self._find(db, key), key, result, counted):
+                if entry := with_result(self._find(db, key), key, result, counted):
                     db.execute(_REPLACE, _to_row(entry))
         return True
 
@@ -206,8 +206,8 @@ def _after(earlier: Entry | None, entry: Entry) -> Entry:
     return entry.model_copy(update=carried)
 
 
-def _with_result(stored: Entry | None, key: RunKey, result: Result, counted: bool) -> Entry | None:
-    """None where the result changes nothing."""
+def with_result(stored: Entry | None, key: RunKey, result: Result, counted: bool = True) -> Entry | None:
+    """What `Ledger.record` makes of a run. None where the result changes nothing."""
     failed = result.resolved is None
     if stored is None or _is_ungraded_crash(stored):
         status, now = Status.CRASHED if failed else Status.FINISHED, time.time()

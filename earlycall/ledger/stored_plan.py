@@ -30,7 +30,7 @@ _RESULTS = """
 _ASKED = """
     SELECT task_id, rollout, batch, asked_at, status, resolved IS NOT NULL OR status IS 'halted',
         coalesce(failures, 0), failures_allowed, ending
-    FROM asked LEFT JOIN runs USING (task_id, rollout) ORDER BY asked.rowid"""
+    FROM asked LEFT JOIN runs USING (task_id, rollout) ORDER BY batch, asked.rowid"""
 
 
 class AskedRun(NamedTuple):
@@ -97,6 +97,11 @@ class StoredPlan:
                 named = len(plan.runs), plan.history.name or None
                 db.execute("UPDATE evaluation SET planned_runs = ?, benchmark = coalesce(benchmark, ?)", named)
         return cls(ledger)
+
+    @property
+    def batches_folder(self) -> Path:
+        """Where `--exec` keeps grades until they are recorded. A new plan at the same path has another."""
+        return self.ledger.path.with_name(f"{self.ledger.path.name}-{self.id[:8]}")
 
     @cached_property
     def history(self) -> "History":

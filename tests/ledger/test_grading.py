@@ -97,3 +97,29 @@ def test_export_adds_only_finished_graded_runs_and_only_once(monitor, tmp_path):
     assert "1 already there" in earlycall("export", monitor.ledger.path, "--out", tmp_path / "bench")
     runs = BenchmarkFolder(tmp_path / "bench").runs()
     assert [(run.agent, run.task_id, run.resolved, len(run.steps)) for run in runs] == [("ours", "a", True, 3)]
+
+
+def test_another_models_rows_are_not_this_agents(monitor):
+    assert grade(monitor, "Model,task_id,resolved\ntheirs,a,1\nours,a,0\ntheirs,b,1\n")[0] == {"a": False}
+    with pytest.raises(InputError, match="grades the agent theirs, and the ledger's agent is ours"):
+        grade(monitor, "model,task_id,resolved\ntheirs,b,1\n")
+    assert grade(monitor, "model,task_id,resolved\ntheirs,b,1\n", agent="theirs")[0] == {"a": False, "b": True}
+
+
+def test_rewards_costs_categories_and_qualified_names_are_kept(monitor):
+    table = "task_id,reward,cost_usd,category\nbench/a,0.6,1.5,web\nb,0.25,#DIV/0!,\n"
+    recorded, warnings = grade(monitor, table, rule={"pass_mark": 0.5})
+    assert recorded == {"a": True, "b": False}
+    assert "#DIV/0!" in warnings
+    a, b = (monitor.ledger.entry((task, "0")) for task in "ab")
+    assert (a.earned, a.spent_usd, a.category) == (0.6, 1.5, "web")
+    assert (b.earned, b.spent_usd) == (0.25, pytest.approx(0.06))
+    assert "both ways" in grade(monitor, "task_id,reward\na,0.1\na,0.2\n")[1]
+
+
+@pytest.mark.parametrize("report", [{"resolved_ids": ["a"], "empty_patch_ids": ["crashed"]}, {"resolved": ["a"]}])
+def test_the_empty_patch_of_a_crash_is_no_grade(monitor, report):
+    monitor.start("crashed").finish(messages(1), crashed=True)
+    recorded, warnings = grade(monitor, report)
+    assert "crashed" not in recorded
+    assert "Crashed, so the empty patch is no grade: crashed." in warnings

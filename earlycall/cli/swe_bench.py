@@ -1,0 +1,49 @@
+"""`earlycall grade-swe-bench`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from earlycall.cli.options import tell
+from earlycall.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command("grade-swe-bench")
+def grade_swe_bench(
+    predictions: Annotated[str, Argument(help="Such as out/preds.json. {rollout} stands for each rollout's name.")],
+    out: Annotated[Path, Option(envvar="EARLYCALL_GRADES", help="The CSV of grades and costs to write.")],
+    arguments: Annotated[list[str] | None, Argument(help="After `--`: more for SWE-bench's harness.")] = None,
+    tasks: Annotated[Path | None, Option(envvar="EARLYCALL_TASKS", help="A batch to grade, if not all.")] = None,
+    dataset: str = "SWE-bench/SWE-bench_Verified",
+    split: str = "test",
+    python: Annotated[str | None, Option(help="An interpreter that has swebench, if not this one.")] = None,
+    retry_crashed: Annotated[
+        bool, Option("--retry-crashed", help="Take crashed runs out of preds.json, so mini-swe-agent repeats them.")
+    ] = False,
+) -> None:
+    """Grade patches with SWE-bench's harness, which then cannot answer with an earlier patch's cached grade."""
+    from earlycall.ledger.swe_bench import PatchGrade, SweBenchGrader, write_grades
+    from earlycall.trajectories.task_list import read_task_list
+
+    batches: dict[str | None, list[str]] = {} if tasks else {None: []}
+    for task in read_task_list(tasks) if tasks else ():
+        batches.setdefault(task.rollout, []).append(task.task_id)
+    if len(batches) > 1 and "{rollout}" not in predictions:
+        raise InputError(
+            "the batch has several rollouts: give each its own predictions, as in out/{rollout}/preds.json"
+        )
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"the grades are a CSV, so {out} must end in .csv")
+    grader = SweBenchGrader(python or sys.executable, dataset, split, arguments or (), retry_crashed)
+    grades: list[PatchGrade] = []
+    for rollout, batch in batches.items():
+        grades += grader.grade(Path(predictions.replace("{rollout}", rollout or "0")), batch or None, rollout)
+        write_grades(out, grades)
+    ungraded = [grade for grade in grades if grade.resolved is None]
+    tell(f"Resolved {sum(bool(grade.resolved) for grade in grades):,} of {len(grades) - len(ungraded):,}, in {out}.")
+    tell(*(f"No grade for {grade.task_id}, as {grade.note}." for grade in ungraded[:20]))

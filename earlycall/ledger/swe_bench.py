@@ -1,0 +1,156 @@
+"""Grades patches with SWE-bench's own harness.
+
+That harness caches a grade by run id, model name and instance, whatever the patch. Here each patch goes in under a
+model name that is its own hash, so a cached grade is always that patch's, and no patch is tested twice.
+"""
+
+import csv
+import hashlib
+import json
+import subprocess
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from earlycall.errors import InputError
+from earlycall.trajectories.dialects.chat import amount, dig, marks_halt
+
+_LOGS = Path("logs/run_evaluation")
+_PATCHES_OWN_FAULTS = ("Patch Apply Failed", "Test timed out after")
+_AGENTS_OWN_FAULTS = ("ContextWindowExceededError",)
+
+
+class PatchGrade(NamedTuple):
+    task_id: str
+    rollout: str | None
+    resolved: bool | None
+    cost_usd: float | None = None
+    note: str = ""
+
+
+class _Ending(NamedTuple):
+    crashed: bool = False
+    halted: bool = False
+    cost_usd: float | None = None
+
+
+@dataclass(frozen=True)
+class SweBenchGrader:
+    python: str
+    """An interpreter that has swebench."""
+    dataset: str
+    split: str
+    arguments: Sequence[str] = ()
+    retry_crashed: bool = False
+
+    def grade(self, file: Path, tasks: Collection[str] | None, rollout: str | None) -> list[PatchGrade]:
+        """A grade, or the cause of its lack, for each of `tasks` or else for each prediction."""
+        patches = _read_patches(file)
+        endings = {task: _ending(file.parent, task, patches[task]) for task in tasks or patches if task in patches}
+        found = self._evaluate(file, {task: patches[task] for task in endings if patches[task]})
+        grades = []
+        for task in tasks or patches:
+            if (ending := endings.get(task)) is None:
+                grades.append(PatchGrade(task, rollout, None, note="there is no prediction"))
+            elif ending.crashed or ending.halted:
+                cost = ending.cost_usd if ending.crashed and self.retry_crashed else None
+                grades.append(
+                    PatchGrade(task, rollout, None, cost, f"the run {'crashed' if ending.crashed else 'was halted'}")
+                )
+            else:
+                resolved, note = found.get(task, (False, "empty patch"))
+                # A run whose grading failed is graded again, and its cost is to count once.
+                grades.append(PatchGrade(task, rollout, resolved, None if resolved is None else ending.cost_usd, note))
+        if self.retry_crashed and (crashed := {task for task, ending in endings.items() if ending.crashed}):
+            _forget(file, crashed)
+        return grades
+
+    def _evaluate(self, file: Path, patches: dict[str, str]) -> dict[str, tuple[bool | None, str]]:
+        if not patches:
+            return {}
+        # The run id also names containers, so two agents' gradings must not share it.
+        run_id = f"earlycall-{_hash(repr((self.dataset, self.split, str(file.resolve()))))[:12]}"
+        names = {task: f"patch-{_hash(patch)}" for task, patch in patches.items()}
+        with tempfile.TemporaryDirectory(prefix="earlycall-") as folder:
+            given, reports = Path(folder, "predictions.json"), Path(folder, "reports")
+            rows = [{"instance_id": t, "model_name_or_path": names[t], "model_patch": p} for t, p in patches.items()]
+            given.write_text(json.dumps(rows), encoding="utf-8")
+            reports.mkdir()
+            options = ["-d", self.dataset, "-s", self.split, "-p", given, "-id", run_id, "--report_dir", reports]
+            command = [self.python, "-m", "swebench.harness.run_evaluation", *self.arguments, *map(str, options)]
+            status = subprocess.run(command).returncode
+            if (written := next(reports.glob("*.json"), None)) is None:
+                raise InputError(
+                    f"SWE-bench's harness exited with status {status} and wrote no report. It needs Docker, and "
+                    f"swebench 5 in {self.python}, or in the interpreter given with --python"
+                )
+            report = json.loads(written.read_bytes())
+        return {task: _verdict(report, task, _LOGS / run_id / names[task] / task) for task in patches}
+
+
+def write_grades(file: Path, grades: Sequence[PatchGrade]) -> None:
+    unfinished = file.with_name(f".{file.name}.part")
+    with unfinished.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream, lineterminator="\n")
+        writer.writerow(PatchGrade._fields)
+        writer.writerows([*row[:2], "" if row.resolved is None else int(row.resolved), *row[3:]] for row in grades)
+    unfinished.replace(file)
+
+
+def _verdict(report: dict[str, Any], task: str, logs: Path) -> tuple[bool | None, str]:
+    if task in report.get("resolved_ids", ()):
+        return True, ""
+    if task not in report.get("infra_failure_ids", ()):
+        if task in report.get("unresolved_ids", ()):
+            return False, ""
+        log = logs / "run_instance.log"
+        said = log.read_text(encoding="utf-8", errors="replace") if log.is_file() else ""
+        if fault := next((fault for fault in _PATCHES_OWN_FAULTS if fault in said), None):
+            return False, fault.removesuffix(" after").lower()
+    (logs / "report.json").unlink(missing_ok=True)  # Or the next try would get this failure back.
+    return None, f"its grading failed: see {logs}"
+
+
+def _read_patches(file: Path) -> dict[str, str]:
+    """From mini-swe-agent's `preds.json`, a JSON list, or JSON lines."""
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        is_lines = file.suffix.lower() == ".jsonl"
+        content = [json.loads(line) for line in text.split("\n") if line.strip()] if is_lines else json.loads(text)
+        rows = list(content.values()) if isinstance(content, dict) else content
+        patches = {row["instance_id"]: row["model_patch"] or "" for row in rows}
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        raise InputError(f"{file} is not predictions, each with an instance_id and a model_patch: {error!r}") from error
+    if len(patches) < len(rows):
+        raise InputError(f"{file} has two predictions for one instance: give each rollout its own file")
+    for task, patch in patches.items():
+        if not (isinstance(task, str) and isinstance(patch, str) and task[:1].isalnum() and Path(task).name == task):
+            raise InputError(f"{file}: {task!r} is no SWE-bench instance with a patch")
+    return patches
+
+
+def _ending(folder: Path, task: str, patch: str) -> _Ending:
+    """What mini-swe-agent's files say, if it wrote these. It leaves no trajectory when a container does not start."""
+    try:
+        info = dig(json.loads((folder / task / f"{task}.traj.json").read_bytes()), "info")
+    except FileNotFoundError:
+        return _Ending(crashed=not patch and (folder / "minisweagent.log").exists())
+    except ValueError:
+        return _Ending()
+    status = str(dig(info, "exit_status"))
+    crashed = not patch and bool(dig(info, "traceback")) and status not in _AGENTS_OWN_FAULTS
+    return _Ending(crashed, marks_halt(status), amount(dig(info, "model_stats", "instance_cost")))
+
+
+def _forget(file: Path, tasks: Collection[str]) -> None:
+    """mini-swe-agent skips each task that its `preds.json` has."""
+    if file.name == "preds.json" and isinstance(rows := json.loads(file.read_bytes()), dict):
+        unfinished = file.with_name(f".{file.name}.part")
+        unfinished.write_text(json.dumps({k: v for k, v in rows.items() if k not in tasks}, indent=2), encoding="utf-8")
+        unfinished.replace(file)
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]

@@ -1,0 +1,98 @@
+"""Where a plan stands, in a few lines for the terminal."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from earlycall.ledger.entry import RunKey
+from earlycall.ledger.stored_plan import StoredPlan
+from earlycall.planning import Plan, PlanScore
+
+_SHARES = (0.1, 0.25, 0.5)
+_NAMED = 20
+
+
+def opening_lines(stored: StoredPlan) -> list[str]:
+    plan = stored.current()
+    if plan.margin is None:
+        return [f"New plan in {stored.ledger.path}.", *forecast_lines(plan)]
+    opening = f"New check in {stored.ledger.path}, for a drop of {100 * plan.margin:g} points."
+    return [opening, *forecast_lines(plan), "A check stops as soon as its verdict is clear."]
+
+
+def forecast_lines(plan: Plan) -> list[str]:
+    [full] = plan.forecast([1.0])
+    limits = [plan.share or 1.0]
+    if plan.budget_usd and full.cost_usd:
+        limits.append(plan.budget_usd / full.cost_usd)
+    own = min(limits)
+    lines = [
+        f"A full pass is {len(plan.runs):,} runs. History has {plan.history.agent_count:,} agents. Forecast:",
+        "  Share   Runs   Dollars   95% interval",
+    ]
+    for row in [*plan.forecast(sorted({*_SHARES, own} - {1.0})), full]:
+        dollars = (
+            "-" if row.cost_usd is None else f"{row.cost_usd:,.0f}" if row.cost_usd >= 10 else f"{row.cost_usd:.2f}"
+        )
+        width = "exact" if row is full else f"+/- {100 * row.half_width:.1f} points"
+        mark = "   <- your limit" if row.share == own < 1 else ""
+        lines.append(f"  {row.share:5.0%} {row.runs:6,} {dollars:>9}   {width}{mark}")
+    if full.cost_usd:
+        lines.append(
+            f"Dollars assume ${full.cost_usd / len(plan.runs):.2f} a run (--run-cost) until costs are reported."
+        )
+    return lines
+
+
+def batch_line(stored: StoredPlan, batch: Sequence[RunKey]) -> str:
+    plan, asked = stored.current(), stored.asked()
+    size = sum(run.batch == asked[-1].batch for run in asked)
+    costs = [plan.run(*run).expected_cost_usd for run in batch]
+    price = "" if None in costs else f", about ${sum(cost or 0 for cost in costs):,.2f}"
+    runs = _runs(len(batch)) if len(batch) == size else f"{_runs(len(batch))} still to grade"
+    return f"Batch {asked[-1].batch}: {runs}{price}."
+
+
+def status_lines(stored: StoredPlan) -> list[str]:
+    plan = stored.current()
+    score, done = plan.score(), not stored.awaited() and plan.done
+    lines = []
+    if score.graded or score.halted:
+        interval = f"95% interval {score.low:.1%} to {score.high:.1%}"
+        lines += [f"{'Done. Score' if done else 'So far'}: {score.estimate:.1%} ({interval}).", spending(score)]
+        lines += score.warnings
+    elif done:
+        lines.append("Done, with no score: no run was graded.")
+    return [*lines, *ungraded_lines(stored)]
+
+
+def spending(score: PlanScore) -> str:
+    made = f"Made {score.graded + score.halted:,} of {_runs(score.runs)}"
+    if score.spent_usd is None or score.full_cost_usd is None:
+        return f"{made}."
+    full = f"about ${score.full_cost_usd:,.2f} for a full pass"
+    return f"{made} for ${score.spent_usd:,.2f}: {score.spent_share:.0%} of {full}."
+
+
+def ungraded_lines(stored: StoredPlan) -> list[str]:
+    """Names each run that was given up, or that a partly graded batch still lacks."""
+    asked, by_cause = stored.asked(), defaultdict[str, list[str]](list)
+    begun = {run.batch for run in asked if run.settled or run.failures}
+    for run in asked:
+        name = f"{run.task_id} (rollout {run.rollout})" if stored.options.get("shows_rollouts") else run.task_id
+        if run.given_up:
+            by_cause[f"Given up, as {run.ending}" if run.failures and run.ending else "Given up"].append(name)
+        elif run.awaited and run.batch in begun:
+            by_cause["Still without a grade"].append(name)
+    lines = [
+        f"{cause}: {', '.join(names[:_NAMED])}{f' and {len(names) - _NAMED:,} more' if names[_NAMED:] else ''}."
+        for cause, names in by_cause.items()
+    ]
+    if any(run.given_up for run in asked):
+        lines.append("A late grade still counts, and --retry asks for those runs again.")
+    if "Still without a grade" in by_cause:
+        lines.append("--give-up goes on without them, with a wider interval.")
+    return lines
+
+
+def _runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count:,} runs"
