@@ -1,4 +1,4 @@
-"""The built-in histories, and whom they come from. `python -m benchmarks.planning refit` writes their files."""
+"""The built-in histories, and whom they come from. `earlycall histories save --parameters-only` fits them."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -30,6 +30,8 @@ class History:
     """Tuned values of `PlanSettings`, which a plan uses unless it is given its own."""
     problems: tuple[Problem, ...] = ()
     """What was skipped while loading."""
+    related: tuple[str, ...] = ()
+    """The agents that were added on top. They are likelier than the others to resemble the next agent."""
 
     @classmethod
     def load(cls, source: Path | str) -> "History":
@@ -44,7 +46,10 @@ class History:
 
     def with_outcomes(self, outcomes: Iterable[Outcome]) -> "History":
         """Each agent named is one more agent, even if it ran only a few tasks."""
-        return replace(self, grid=self.grid.plus(outcomes, self.base.tasks))
+        outcomes = list(outcomes)
+        added = [outcome.agent for outcome in outcomes] if self.tasks else []
+        grid = self.grid.plus(outcomes, self.base.tasks)
+        return replace(self, grid=grid, related=tuple(dict.fromkeys([*self.related, *added])))
 
     def with_settings(self, settings: Any) -> "History":
         return replace(self, settings=asdict(settings))
@@ -84,8 +89,10 @@ class History:
     def columns(self, task_ids: Iterable[str]) -> np.ndarray:
         """Each task's place in `tasks`, or -1."""
         wanted = list(task_ids)
-        found = match_tasks(wanted, self.tasks)
-        return np.array([self._columns[found[task]] if task in found else -1 for task in wanted], int)
+        if not all(task in self._columns for task in wanted):
+            found = match_tasks(wanted, self.tasks)
+            return np.array([self._columns[found[task]] if task in found else -1 for task in wanted], int)
+        return np.array([self._columns[task] for task in wanted], int)
 
     def evidence(self, task_id: str) -> tuple[int, int]:
         """How many earlier agents passed the task, and how many tried it. Fitted parameters give an estimate."""
@@ -104,6 +111,7 @@ class History:
             "format_version": FORMAT_VERSION,
             "name": self.name,
             "settings": dict(self.settings),
+            "related": list(self.related),
             "base": self.base.to_dict(digits),
             "results": self.grid.to_dict(),
         }
@@ -115,7 +123,7 @@ class History:
             base, grid = TaskProfiles.from_dict(stored["base"]), ResultGrid.from_dict(stored["results"])
             if grid.tasks and grid.tasks[: len(base.tasks)] != base.tasks:
                 raise ValueError("its two lists of tasks differ")
-            return cls(str(stored["name"]), base, grid, dict(stored["settings"]))
+            return cls(str(stored["name"]), base, grid, dict(stored["settings"]), (), tuple(stored.get("related", ())))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise StoredFormatError(f"{what} is damaged ({type(error).__name__}: {error})") from error
 

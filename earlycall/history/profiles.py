@@ -1,7 +1,6 @@
 """Per-task parameters, fitted to a grid of results on top of earlier parameters."""
 
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ from earlycall.history.grid import ResultGrid
 ROLLOUT_LIKENESS = 0.4
 """How alike two rollouts of one task are taken to be, beyond what the task's difficulty explains."""
 
-_DIFFICULTY_SPREAD, _DISCRIMINATION_SPREAD, _ABILITY_SPREAD = 3.0, 0.45, 3.0
-_FAVOUR_THE_STRONG = 1.5
-"""The weakest agent counts exp(-1.5) times the strongest: new agents resemble the strong ones."""
+_DIFFICULTY_SPREAD, _DISCRIMINATION_SPREAD, _ABILITY_SPREAD = 3.5, 0.45, 3.0
+_FAVOUR_THE_STRONG = 1.0
+"""The weakest agent counts exp(-1) times the strongest: new agents resemble the strong ones."""
 _ITERATIONS = 12
 _PAIRS_FOR_LUCK = 20
 
@@ -62,15 +61,9 @@ class TaskProfiles:
 @dataclass(frozen=True, eq=False)
 class FittedHistory:
     profiles: TaskProfiles
-    surprises: np.ndarray
-    """Agents by tasks: each result less what the profiles expect of that agent, and 0 where there is none."""
+    expected: np.ndarray
+    """Agents by tasks: the reward that the profiles expect of each agent."""
     agent_weights: np.ndarray
-
-    @cached_property
-    def patterns(self) -> np.ndarray:
-        """The surprises' principal components, largest first: the ways in which agents differ beyond ability."""
-        weighted = self.surprises * np.sqrt(self.agent_weights / self.agent_weights.sum())[:, None]
-        return np.linalg.eigh(weighted @ weighted.T)[1][:, ::-1].T @ weighted
 
 
 def fit_profiles(grid: ResultGrid, base: TaskProfiles) -> FittedHistory:
@@ -99,11 +92,16 @@ def fit_profiles(grid: ResultGrid, base: TaskProfiles) -> FittedHistory:
         run_cost_usd=run_cost_usd,
         luck_share=base.luck_share if luck_share is None else luck_share,
     )
-    return FittedHistory(profiles, (rewards - expected) * (runs > 0), weights)
+    return FittedHistory(profiles, expected, weights)
 
 
 def _fit_curves(
-    rewards: np.ndarray, worth: np.ndarray, weights: np.ndarray, scores: np.ndarray, base: TaskProfiles, based: np.ndarray
+    rewards: np.ndarray,
+    worth: np.ndarray,
+    weights: np.ndarray,
+    scores: np.ndarray,
+    base: TaskProfiles,
+    based: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
     """A two-parameter item-response model, by Newton steps on the tasks and on the agents in turn."""
     counted = worth * weights[:, None]

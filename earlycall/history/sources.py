@@ -12,7 +12,7 @@ from earlycall.history.catalogue import BUILT_IN, built_in_file
 from earlycall.history.known import History
 from earlycall.history.profiles import TaskProfiles
 from earlycall.model_uri import local_model
-from earlycall.trajectories.types import Outcome, Problem, Run
+from earlycall.trajectories.types import Outcome, Problem
 
 MODEL_FILE = "history.json"
 
@@ -36,9 +36,13 @@ def load_history(source: Path | str) -> History:
             # A harness's output folder is often named after its benchmark.
             if built_in is None or any(path.glob("outcomes.csv")) or any(path.glob("benchmark.json")):
                 raise
-    if built_in is None:
-        raise InputError(f"{str(source)!r} is no folder, file or built-in history. Built in: {', '.join(BUILT_IN)}")
-    return _saved(built_in)
+    return load_built_in(str(source))
+
+
+def load_built_in(name: str) -> History:
+    if (file := built_in_file(name)) is None:
+        raise InputError(f"{name!r} is no folder, file or built-in history. Built in: {', '.join(BUILT_IN)}")
+    return _saved(file)
 
 
 def _read_json(file: Path) -> Any:
@@ -60,25 +64,14 @@ def _saved(file: Path) -> History:
 def _from_table(file: Path) -> History:
     from earlycall.trajectories.outcomes import read_outcomes
 
-    return _from_outcomes(file, file.stem, *read_outcomes(file))
+    return _from_outcomes(file, file.stem, *read_outcomes(file, agent=file.stem))
 
 
 def _from_folder(path: Path) -> History:
     from earlycall.trajectories.folder import BenchmarkFolder
 
     folder = BenchmarkFolder(path)
-    from_runs = [_outcome_of(run) for run in folder.runs() if run.resolved is not None]
-    played: dict[tuple[str, str], set[str]] = {}
-    for outcome in from_runs:
-        played.setdefault((outcome.agent, outcome.task_id), set()).add(outcome.rollout)
-    # A row of the table often stands for a stored run under another rollout's name, and must not count twice.
-    rows = [row for row in folder.outcomes() if row.rollout in played.get((row.agent, row.task_id), {row.rollout})]
-    return _from_outcomes(path, folder.name, from_runs + rows, folder.problems)
-
-
-def _outcome_of(run: Run) -> Outcome:
-    cost = sum(step.usage.cost_usd or 0 for step in run.steps if step.usage)
-    return Outcome(run.agent, run.task_id, bool(run.resolved), len(run.steps), cost or None, rollout=run.rollout)
+    return _from_outcomes(path, folder.name, folder.results(), folder.problems)
 
 
 def _from_outcomes(path: Path, name: str, outcomes: list[Outcome], problems: list[Problem]) -> History:

@@ -1,4 +1,4 @@
-"""Estimates a total of rewards from a sample. docs/method/planning.md gives the reasons."""
+"""Estimates a total of rewards from a sample. docs/planning.md gives the reasons."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ IMAGINED_SURPRISES = 0.5
 """A sample with no surprise among the sure-looking runs does not show that there is none."""
 _HALT_BIAS = 0.1
 """How far the predictions at halts are usually off, all in one direction."""
-_DOUBTED_AT = 2.0
+_DOUBTED_AT = 3.0
 """The size of a correction, in its own standard errors, at which the model is as likely wrong as right."""
 
 
@@ -46,7 +46,9 @@ class TotalEstimate:
         if not added_variance:
             return low, high
         added = 1.96 * np.sqrt(added_variance)
-        return self.sharp - float(np.hypot(self.sharp - low, added)), self.sharp + float(np.hypot(high - self.sharp, added))
+        return self.sharp - float(np.hypot(self.sharp - low, added)), self.sharp + float(
+            np.hypot(high - self.sharp, added)
+        )
 
 
 def estimate_total(sample: TaskSample, trust: float, among: np.ndarray | None = None) -> TotalEstimate:
@@ -73,7 +75,7 @@ def estimate_total(sample: TaskSample, trust: float, among: np.ndarray | None = 
     error = float(np.sqrt(max(seen_variance, expected))) if part.count.any() and least < most else (most - least) / 4
     sharp = min(max(sharp, least), most)
     unbiased = least if least == most else model_total + correction
-    return TotalEstimate(sharp, unbiased, error, *sides, max(informative, 2.0), least, most, disagreement)
+    return TotalEstimate(sharp, unbiased, error, sides[0], sides[1], max(informative, 2.0), least, most, disagreement)
 
 
 def expected_half_width(sample: TaskSample, chance: np.ndarray) -> float:
@@ -115,7 +117,9 @@ class _Drawn:
         return float(self.weight @ residual), float(between.sum() + within.sum()) + self._halt_variance
 
 
-def _sharpen(sample: TaskSample, inside: np.ndarray, part: _Drawn, unbiased: float, trust: float) -> tuple[float, float]:
+def _sharpen(
+    sample: TaskSample, inside: np.ndarray, part: _Drawn, unbiased: float, trust: float
+) -> tuple[float, float]:
     """The model's own total, moved towards the unbiased one as far as the gap between them is more than noise."""
     fitted, count, alike = sample.prediction.fitted, sample.count, 1 - sample.luck_share
     own_weight = count * alike / (1 + np.maximum(count - 1, 0) * alike)

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import bdtrc
+from scipy.special import bdtrc, expit
 
 from earlycall.planning.baseline import PairedBaseline
 from earlycall.planning.check import SequentialTest
@@ -12,6 +12,8 @@ from earlycall.planning.standing import PlanStanding
 from earlycall.planning.types import CategoryDrop, CheckFindings, Flip
 
 _FLIP = 0.5 - 1e-9
+_LEAST_BREAK_RATE = 0.2
+"""Luck is allowed to break at least this share of the tasks that the baseline passed."""
 
 
 def find_changes(now: PlanStanding, baseline: PairedBaseline) -> CheckFindings:
@@ -22,7 +24,7 @@ def find_changes(now: PlanStanding, baseline: PairedBaseline) -> CheckFindings:
     def flips(tasks: np.ndarray) -> tuple[Flip, ...]:
         return tuple(
             Flip(roster.tasks[task], roster.category_of(task), float(baseline.mean[task]), float(after[task]))
-            for task in np.flatnonzero(tasks)
+            for task in np.flatnonzero(tasks).tolist()
         )
 
     low, high = test.total.interval(baseline.variance)
@@ -46,28 +48,42 @@ def find_changes(now: PlanStanding, baseline: PairedBaseline) -> CheckFindings:
 
 
 def dropped_categories(now: PlanStanding, baseline: PairedBaseline, moves: np.ndarray) -> tuple[CategoryDrop, ...]:
-    """A sign test in each category: if nothing changed, a task is as likely to move up as down."""
+    """Two tests share the false alarm rate, which is also divided among the categories that have results.
+
+    The sign test needs no model: if nothing changed, a task is as likely to move up as down. It takes about eight
+    moves to convince it, so the other asks whether luck would break this many of the tasks that the baseline passed.
+    """
     roster, found = now.roster, []
-    counts = [
-        np.bincount(roster.category + 1, tasks, len(roster.category_names) + 1)[1:].astype(int)
-        for tasks in (moves < -1e-9, moves > 1e-9, np.isfinite(moves))
-    ]
-    # A category with too few moves to reach the level cannot raise a false alarm, so it is not counted (Tarone).
-    level, least = now.goal.false_alarm_rate, 0.5 ** (counts[0] + counts[1])
-    tested = next(n for n in range(1, len(least) + 2) if (least <= level / n).sum() <= n)
-    for name, down, up, compared in zip(roster.category_names, *counts, strict=True):
-        if down and (p_value := float(bdtrc(down - 1, down + up, 0.5)) * tested) <= level:
+    paired = np.isfinite(moves)
+    passed = paired & (baseline.mean > 0)
+    usual_loss = np.where(passed, np.clip(1 - expit(now.model.prior_log_odds), _LEAST_BREAK_RATE, 1), 0)
+    down, up, compared, at_stake, net_loss, usual = (
+        np.bincount(roster.category + 1, values, len(roster.category_names) + 1)
+        for values in (moves < -1e-9, moves > 1e-9, paired, passed, -np.nan_to_num(moves), usual_loss)
+    )
+    tests = 2 * int((at_stake[1:] > 0).sum())
+    for place, name in enumerate(roster.category_names, 1):
+        if down[place] <= up[place]:
+            continue
+        by_sign = bdtrc(int(down[place]) - 1, int(down[place] + up[place]), 0.5)
+        elsewhere = (down.sum() - down[place]) / (at_stake.sum() - at_stake[place] + 1)
+        rate = max(usual[place] / at_stake[place], elsewhere)
+        by_luck = bdtrc(max(math.floor(net_loss[place] + 1e-9), 0) - 1, int(at_stake[place]), rate)
+        if (p_value := float(min(by_sign, by_luck)) * tests) <= now.goal.false_alarm_rate:
             tasks = roster.in_category(name) & (baseline.count > 0)
             size = roster.size[tasks]
-            change = (estimate_total(now.sample, now.settings.trust, tasks).sharp - size @ baseline.mean[tasks]) / size.sum()
-            found.append(CategoryDrop(name, float(change), int(down), int(up), int(compared), p_value))
+            fall = size @ baseline.mean[tasks] - estimate_total(now.sample, now.settings.trust, tasks).sharp
+            counts = int(down[place]), int(up[place]), int(compared[place])
+            found.append(CategoryDrop(name, -float(fall / size.sum()), *counts, p_value))
     return tuple(sorted(found, key=lambda drop: drop.p_value))
 
 
 def _notes(now: PlanStanding, baseline: PairedBaseline, test: SequentialTest) -> tuple[str, ...]:
     notes = []
     if lacking := int((~baseline.compared).sum()):
-        notes.append(f"The baseline lacks {lacking:,} of the {len(baseline.compared):,} tasks. The verdict leaves them out.")
+        notes.append(
+            f"The baseline lacks {lacking:,} of the {len(baseline.compared):,} tasks. The verdict leaves them out."
+        )
     if baseline.sampled:
         notes.append(
             f"The baseline made only a sample of its runs, so its own score has a standard error of "

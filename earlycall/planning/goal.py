@@ -38,4 +38,4 @@ class PlanGoal:
 
 def is_within(value: object, low: float, high: float = math.inf) -> bool:
     """Whether this is a finite number in the closed range."""
-    return isinstance(value, Real) and low <= float(value) <= high and math.isfinite(value)
+    return isinstance(value, float | Real) and low <= float(value) <= high and math.isfinite(value)

@@ -11,15 +11,16 @@ from scipy.special import expit, log_expit
 
 from earlycall.history.known import History
 from earlycall.history.profiles import ROLLOUT_LIKENESS
+from earlycall.planning.peers import Peers
 from earlycall.planning.roster import Roster
 from earlycall.planning.settings import PlanSettings
 
-_ABILITY_SPREAD, _SHIFT_SPREAD, _UNKNOWN_SPREAD = 1.0, 0.5, 1.0
-_PEERS, _BASELINE = (1.0, 0.7), (1.5, 1.0)
-"""The prior mean and spread of the weight on the likest agents' surprises, and on the baseline's."""
+_ABILITY_SPREAD, _SHIFT_SPREAD, _UNKNOWN_SPREAD = 0.8, 0.4, 1.0
+_PEERS, _RELATED, _BASELINE = (1.0, 0.7), (1.0, 0.8), (1.5, 1.0)
+"""The prior mean and spread of the weight on the surprises of the likest agents, related ones and the baseline."""
 _TAIL = 2.0
 """Degrees of freedom of the priors."""
-_MAX_PATTERNS, _MAX_CATEGORIES = 5, 40
+_MAX_CATEGORIES = 40
 _MAX_ITERATIONS, _SETTLED = 20, 0.03
 
 
@@ -39,8 +40,8 @@ class AgentModel:
         self, history: History, roster: Roster, settings: PlanSettings, baseline: np.ndarray | None = None
     ) -> None:
         """`baseline` has each task's mean reward, or NaN."""
-        self._size, self._likeness_rate = roster.size, settings.likeness_rate
-        known, fitted = roster.known, history.fitted
+        self._size = roster.size
+        known = roster.known
         self._offset = roster.log_odds.copy()
         columns = [(roster.discrimination, 0.0, _ABILITY_SPREAD), (np.ones(len(known)), 0.0, _SHIFT_SPREAD)]
         if known.any():
@@ -54,15 +55,12 @@ class AgentModel:
             if 1 < sizes[category] < len(known):
                 columns.append(((roster.category == category) * 1.0, 0.0, settings.category_spread))
 
-        self._surprises = roster.from_history(fitted.surprises, 0.0)
-        self._peer_weights = fitted.agent_weights / max(fitted.agent_weights.sum(), 1e-9)
-        if history.agents:
-            tried = roster.from_history(history.grid.layer("runs"), 0.0) > 0
-            self._peer_rewards = np.where(tried, roster.from_history(history.grid.mean("reward"), 0.0), np.nan)
-            patterns = roster.from_history(fitted.patterns[:_MAX_PATTERNS], 0.0)
-            columns += [(pattern, 0.0, settings.pattern_spread) for pattern in patterns]
-            columns.append((np.zeros(len(known)), *_PEERS))
-        self._peer_column = len(columns) - 1 if history.agents else None
+        self._peers: dict[int, Peers] = {}
+        related = np.array([agent in history.related for agent in history.agents], bool)
+        for group, prior in ((~related, _PEERS), (related, _RELATED)):
+            if group.any():
+                self._peers[len(columns)] = peers = Peers(history, roster, group, settings.likeness_rate)
+                columns.append((peers.say(np.zeros(len(known), bool), np.zeros(len(known))), *prior))
 
         self._set(columns)
         if baseline is not None:
@@ -79,8 +77,8 @@ class AgentModel:
         if not seen.any():
             prior = expit(self.prior_log_odds)
             return Prediction(prior, prior, np.zeros(len(seen)))
-        if self._peer_column is not None:
-            features[:, self._peer_column] = self._peers_say(seen, mean)
+        for column, peers in self._peers.items():
+            features[:, column] = peers.say(seen, mean)
         worth = count / (1 + np.maximum(count - 1, 0) * ROLLOUT_LIKENESS)
         rows = features[seen]
         weights, covariance = self._solve(rows, seen, worth, mean)
@@ -97,19 +95,6 @@ class AgentModel:
     def _set(self, columns: list[tuple[np.ndarray, float, float]]) -> None:
         values, means, spreads = zip(*columns, strict=True)
         self._features, self._means, self._variances = np.array(values).T.copy(), np.array(means), np.square(spreads)
-
-    def _peers_say(self, seen: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """Earlier agents' surprises, weighted by how well each agent matches the results on the other tasks."""
-        misses = (self._peer_rewards[:, seen] - np.clip(mean[seen], 0, 1)) ** 2
-        tried = np.isfinite(misses)
-        # An agent that lacks a task is neither rewarded nor blamed for it.
-        misses = np.where(tried, misses, np.where(tried, misses, 0).sum(0) / np.maximum(tried.sum(0), 1))
-        total = misses.sum(1)
-        weights = self._peer_weights * np.exp(-self._likeness_rate * (total - total.min()))
-        said = weights @ self._surprises / weights.sum()
-        without = weights[:, None] * np.exp(self._likeness_rate * misses)
-        said[seen] = (without * self._surprises[:, seen]).sum(0) / without.sum(0)
-        return said
 
     def _solve(
         self, rows: np.ndarray, seen: np.ndarray, worth: np.ndarray, mean: np.ndarray

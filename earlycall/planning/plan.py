@@ -45,6 +45,19 @@ class Plan:
     run's reward, or an earlier plan. `run_cost_usd` is a guess at a mean run's cost, used until costs are reported.
     """
 
+    history: History
+    runs: tuple[RunKey, ...]
+    settings: PlanSettings
+    seed: int
+    baseline: dict[RunKey, float] | None
+    _goal: PlanGoal
+    _roster: Roster
+    _book: ResultBook
+    _lottery: Lottery
+    _model: AgentModel
+    _baseline: PairedBaseline | None
+    _standing: PlanStanding | None
+
     def __init__(
         self,
         history: History | None,
@@ -81,16 +94,21 @@ class Plan:
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"the seed is {seed!r}: give a whole number, 0 or more")
         self.history, self.seed, self._goal, self._categories = history, int(seed), goal, dict(categories)
-        self.share, self.budget_usd, self.precision, self.margin = goal.share, goal.budget_usd, goal.precision, goal.margin
+        self.share, self.budget_usd, self.precision, self.margin = (
+            goal.share,
+            goal.budget_usd,
+            goal.precision,
+            goal.margin,
+        )
         self.settings = settings or PlanSettings.stored(history.settings)
         self._roster = Roster(history, runs, categories)
         self.runs = self._roster.runs
         self._book = ResultBook(len(self.runs))
-        self._standing: PlanStanding | None = None
+        self._standing = None
 
     def _pair(self, rewards: Mapping[RunKey, float] | None, sampled: SampledScore | None) -> None:
         self._baseline = None if rewards is None else PairedBaseline(self._roster, rewards, sampled)
-        self.baseline = self._baseline and self._baseline.rewards
+        self.baseline = self._baseline.rewards if self._baseline else None
         means = self._baseline.mean if self._baseline else None
         self._model = AgentModel(self.history, self._roster, self.settings, means)
         self._lottery = Lottery(self._roster, self._model.prior_log_odds, self.seed)
@@ -102,8 +120,11 @@ class Plan:
         `give_up` on it.
         """
         while not (batch := self.pending) and (step := self._next_step()):
-            now = self._now()
-            self._lottery.draw(now.allocation, now.prices.of_run * now.prices.paid_share, *step)
+            (spending, fewest), now = step, self._now()
+            costs, allocation = now.prices.of_run * now.prices.paid_share, now.allocation
+            if 0 < spending.now < spending.in_all < math.inf:
+                allocation = allocation.sure_runs_first(self._roster.by_task(costs), spending.now, spending.in_all)
+            self._lottery.draw(allocation, costs, spending.now, fewest, spending.last)
             self._standing = None
         return batch
 
@@ -214,7 +235,8 @@ class Plan:
                 plan._pair(None, None)
             plan._lottery.restore(state["lottery"])
             for place, reward, cost_usd, draws in state["results"]:
-                plan.record(*plan.runs[place], reward, cost_usd, [HaltDraw(**draw) for draw in draws])
+                task_id, rollout = plan.runs[place]
+                plan.record(task_id, rollout, reward, cost_usd, [HaltDraw(**draw) for draw in draws])
         except (AttributeError, IndexError, InputError, KeyError, TypeError, ValueError) as error:
             raise StoredFormatError(f"the plan is damaged ({type(error).__name__}: {error})") from error
         return plan
@@ -230,21 +252,22 @@ class Plan:
             self._standing = PlanStanding(*parts, asked, chance, emphasis)
         return self._standing
 
-    def _next_step(self) -> tuple[float, int, bool] | None:
-        """What the next batch may spend, the fewest runs that it has, and whether it is the last. None when done."""
+    def _next_step(self) -> tuple[pacing.Spending, int] | None:
+        """What the next batch may spend, and the fewest runs that it has. None when done."""
         lottery = self._lottery
         if lottery.closed or lottery.batch.all():
             return None
         now = self._now()
-        wanted = [pacing.precision_needs(now, lottery.rounds)]
-        if self._baseline:
-            wanted.append(SequentialTest(now, self._baseline).next_look())
-        if None in wanted:
+        if (wanted := pacing.precision_needs(now, lottery.rounds)) is None:
             return None
-        allowed, last = pacing.budget_allows(now, lottery.rounds)
-        amount = min(amount for amount in wanted if amount is not None)
-        fewest = pacing.least_runs(len(self.runs)) if not lottery.rounds else int(amount < allowed and amount < math.inf)
-        return min(amount, allowed), fewest, last and allowed <= amount
+        if self._baseline:
+            if (look := SequentialTest(now, self._baseline).next_look()) is None:
+                return None
+            wanted = pacing.Spending(min(wanted.now, look), 0.0)  # Any look may be the last.
+        allowed = pacing.budget_allows(now, lottery.rounds)
+        fewest = int(wanted.now < allowed.now) if lottery.rounds else pacing.least_runs(len(self.runs))
+        last = allowed.last and allowed.now <= wanted.now
+        return pacing.Spending(min(wanted.now, allowed.now), min(wanted.in_all, allowed.in_all), last), fewest
 
     def _paired(self) -> PairedBaseline:
         if self._baseline is None:
@@ -269,9 +292,10 @@ class Plan:
         if result := self._book.by_place.get(place):
             status = "halted" if result.halted else "given_up" if result.reward is None else "graded"
         result = result or RunResult(None, None, ())
-        relative = float(now.prices.relative[task])
+        relative, (task_id, rollout) = float(now.prices.relative[task]), self.runs[place]
         return PlannedRun(
-            *self.runs[place],
+            task_id,
+            rollout,
             self._roster.category_of(task),
             status,
             batch or None,

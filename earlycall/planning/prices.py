@@ -8,7 +8,7 @@ from earlycall.planning.goal import PlanGoal
 from earlycall.planning.results import ResultBook
 from earlycall.planning.roster import Roster
 
-_POWER_PULL = 6.0
+_POWER_PULL = 15.0
 """Holds the power of history's relative costs near 1."""
 _USUAL_SCATTER = 0.8
 """Of a run's cost around its expected cost, relative to it."""
@@ -20,7 +20,13 @@ class Prices:
     """Amounts are in units of the expected cost of a mean run that goes to its end. `unit_usd` turns them to dollars."""
 
     def __init__(
-        self, roster: Roster, book: ResultBook, asked: np.ndarray, chance: np.ndarray, goal: PlanGoal, past: TaskProfiles
+        self,
+        roster: Roster,
+        book: ResultBook,
+        asked: np.ndarray,
+        chance: np.ndarray,
+        goal: PlanGoal,
+        past: TaskProfiles,
     ) -> None:
         tasks = roster.task_of
         priced = asked & np.isfinite(book.whole_cost)
@@ -62,7 +68,9 @@ class Prices:
         ratios, weights = book.whole_cost[priced] / expected, np.sqrt(expected) / chance
         weights /= weights.sum()
         self.unit_usd = float(weights @ ratios)
-        scatter = (len(ratios) * weights @ (ratios / self.unit_usd - 1) ** 2 + 3 * _USUAL_SCATTER**2) / (len(ratios) + 2)
+        scatter = (len(ratios) * weights @ (ratios / self.unit_usd - 1) ** 2 + 3 * _USUAL_SCATTER**2) / (
+            len(ratios) + 2
+        )
         unmade = np.delete(self.relative[roster.task_of], np.flatnonzero(priced))
         self.error = float(np.sqrt(scatter * (weights @ weights + unmade @ unmade / max(unmade.sum(), 1e-9) ** 2)))
 

@@ -54,7 +54,9 @@ def checked_result(name: str, reward: object, cost_usd: object, draws: Sequence[
         raise InputError(f"the cost of {name} is {cost_usd!r}: give dollars, 0 or more, or nothing")
     for number, draw in enumerate(draws, 1):
         if not (is_within(draw.predicted, 0, 1) and is_within(draw.chance, 1e-6, 1)):
-            raise InputError(f"draw {number} of {name} needs a prediction from 0 to 1, and a chance above 0 and up to 1")
+            raise InputError(
+                f"draw {number} of {name} needs a prediction from 0 to 1, and a chance above 0 and up to 1"
+            )
         if draw.spent_usd is not None and not is_within(draw.spent_usd, 0):
             raise InputError(f"draw {number} of {name} has spent {draw.spent_usd!r}: give dollars, 0 or more")
         if not draw.went_on and (number < len(draws) or reward is not None):

@@ -1,6 +1,7 @@
 """A plan's runs, grouped by task, beside what history says of each task."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -20,8 +21,7 @@ class Roster:
         # Sorted, so that the draw does not depend on the order in which the runs were listed.
         self.tasks = sorted({task for task, _ in self.runs})
         self._task_places = {task: place for place, task in enumerate(self.tasks)}
-        self._spellings = KnownTasks(self.tasks)
-        for task, plain in one_spelling(self.tasks).items():
+        for task, plain in one_spelling(self.tasks if any("/" in task for task in self.tasks) else ()).items():
             if task != plain:
                 raise InputError(f"{task} and {plain} are one task: list one")
         self.places = {run: place for place, run in enumerate(self.runs)}
@@ -32,7 +32,7 @@ class Roster:
         profiles = history.fitted.profiles
         self.columns = history.columns(self.tasks)
         self.known = self.columns >= 0
-        spelt = match_tasks(categories, self.tasks)
+        spelt = match_tasks(categories, self.tasks) if categories else {}
         given = {spelt[task]: str(name) for task, name in categories.items() if name and task in spelt}
         named = [
             given.get(key) or (profiles.categories.get(profiles.tasks[column]) if column >= 0 else None)
@@ -57,7 +57,13 @@ class Roster:
         return np.bincount(self.task_of, values, len(self.tasks))
 
     def task_place(self, task_id: str) -> int | None:
-        return self._task_places.get(self._spellings.find(str(task_id)) or "")
+        if (place := self._task_places.get(task_id)) is None:
+            return self._task_places.get(self._spellings.find(str(task_id)) or "")
+        return place
+
+    @cached_property
+    def _spellings(self) -> KnownTasks:
+        return KnownTasks(self.tasks)
 
     def place(self, task_id: str, rollout: str) -> int:
         if (place := self.places.get((task_id, rollout))) is None:
@@ -71,7 +77,9 @@ class Roster:
 
     def in_category(self, name: str) -> np.ndarray:
         if name not in self.category_names:
-            raise InputError(f"no task is in the category {name!r}. There are: {', '.join(self.category_names) or 'none'}")
+            raise InputError(
+                f"no task is in the category {name!r}. There are: {', '.join(self.category_names) or 'none'}"
+            )
         return self.category == self.category_names.index(name)
 
 

@@ -7,7 +7,7 @@ from earlycall.planning.results import ResultBook
 from earlycall.planning.roster import Roster
 
 USUAL_LUCK_SHARE = 0.7
-"""Where no rollouts were repeated. See docs/method/planning.md."""
+"""Where no rollouts were repeated. Histories with repeated rollouts give about this."""
 _REPEATS_TO_MATCH_HISTORY = 10
 
 

@@ -18,7 +18,9 @@ def score_of(now: PlanStanding, pending: np.ndarray, among: np.ndarray | None, r
     runs, inside = float(roster.size @ tasks), tasks[roster.task_of]
     luck = 2 * float(now.sample.rerun_variance() @ tasks) if rerun else 0.0  # This pass's luck, and the rerun's.
     low, high = total.interval(luck)
-    ungraded = tuple(roster.runs[place] for place in np.flatnonzero((now.asked | pending) & np.isnan(book.value) & inside))
+    ungraded = tuple(
+        roster.runs[place] for place in np.flatnonzero((now.asked | pending) & np.isnan(book.value) & inside)
+    )
     spent_usd = prices.in_dollars(prices.spent_in_all) if prices.measured or now.goal.budget_usd else None
     if not prices.measured and np.isfinite(book.paid).any():
         spent_usd = float(np.nansum(book.paid))
@@ -46,7 +48,9 @@ def _warnings(now: PlanStanding, ungraded: int, spent_usd: float | None) -> tupl
     if now.history.tasks and (unknown := int((~now.roster.known).sum())):
         warnings.append(f"History lacks {unknown:,} of the {len(now.roster.tasks):,} tasks, which widens the interval.")
     if abs(now.total.disagreement) > _UNLIKE_HISTORY and now.roster.known.any():
-        warnings.append("The results are unlike history, so the estimate leans on them alone. The interval still holds.")
+        warnings.append(
+            "The results are unlike history, so the estimate leans on them alone. The interval still holds."
+        )
     if goal.budget_usd and now.book.recorded.any() and not (prices.measured or prices.free) and prices.unit_usd:
         warnings.append(f"No cost was reported, so dollars are guesses at ${prices.unit_usd:.2g} for a mean run.")
     if goal.budget_usd and spent_usd and spent_usd > 1.1 * goal.budget_usd:

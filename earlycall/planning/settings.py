@@ -10,7 +10,7 @@ from earlycall.errors import InputError
 
 @dataclass(frozen=True)
 class PlanSettings:
-    doubt_floor: float = 0.02
+    doubt_floor: float = 0.015
     """Added to each run's predicted variance when chances are set. More gives the sure-looking runs more chance."""
     cost_power: float = 0.5
     """A run's chance falls with this power of its expected cost."""
@@ -18,19 +18,16 @@ class PlanSettings:
     """How much more or less sharply than in history an agent may divide easy tasks from hard ones."""
     category_spread: float = 0.3
     """How far an agent's log odds usually move in one category."""
-    pattern_spread: float = 2.0
-    """How strongly an agent may share the ways in which earlier agents differed from each other."""
     likeness_rate: float = 0.4
     """How fast an earlier agent loses weight for each result that it gets wrong."""
-    trust: float = 0.7
+    trust: float = 1.0
     """The part of the correction that the point estimate leaves out while the results agree with the model."""
 
     RANGES: ClassVar[Mapping[str, tuple[float, float]]] = {
-        "doubt_floor": (0.005, 0.1),
+        "doubt_floor": (0.003, 0.1),
         "cost_power": (0.0, 0.6),
         "slope_spread": (0.03, 0.5),
         "category_spread": (0.1, 1.0),
-        "pattern_spread": (0.1, 4.0),
         "likeness_rate": (0.0, 1.0),
         "trust": (0.0, 1.0),
     }
