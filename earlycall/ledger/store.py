@@ -20,6 +20,9 @@ _COLUMNS = tuple(Entry.model_fields)
 _JSON_COLUMNS = ("call", "last", "usage", "draws")
 _REPLACE = f"INSERT OR REPLACE INTO runs ({', '.join(_COLUMNS)}) VALUES ({', '.join(f':{c}' for c in _COLUMNS)})"
 _BY_KEY = "WHERE task_id = ? AND rollout = ?"
+# A shadow run may see only the grades that there would have been with halting on.
+_TO_LEARN_FROM = """FROM runs WHERE resolved IS NOT NULL AND status != 'crashed'
+    AND NOT (? AND NOT audited AND json_extract(call, '$.action') IS 'halt') ORDER BY started_at, task_id, rollout"""
 
 
 class About(NamedTuple):
@@ -76,20 +79,26 @@ class Ledger:
         with self.database.transaction(write=True) as db:
             db.execute("UPDATE evaluation SET planned_runs = max(coalesce(planned_runs, 0), ?)", (runs,))
 
-    def begin(self, entry: Entry) -> tuple[int, list[Grade]]:
-        """Start a run in place of any earlier attempt. Gives its attempt number, and the grades known now."""
+    def enter(self, entry: Entry) -> int:
+        """Start a run in place of any earlier attempt. Gives its attempt number."""
         with self.database.transaction(write=True) as db:
             entry = _after(self._find(db, entry.key), entry)
             db.execute(f"DELETE FROM transcripts {_BY_KEY}", entry.key)
             db.execute(_REPLACE, _to_row(entry))
-            rows = db.execute(
-                # A shadow run may see only the grades that there would have been with halting on.
-                """SELECT task_id, resolved, steps, last FROM runs WHERE resolved IS NOT NULL AND status != 'crashed'
-                AND NOT (? AND NOT audited AND json_extract(call, '$.action') IS 'halt')
-                ORDER BY started_at, task_id, rollout""",
-                (entry.shadow,),
-            ).fetchall()
-        return entry.attempt, [
+        return entry.attempt
+
+    def grades(self, shadow: bool = False) -> list[tuple[str, str, bool, int]]:
+        """The task, rollout, outcome and steps of each run that a model may learn from, in the order of starting."""
+        with self.database.transaction() as db:
+            rows = db.execute(f"SELECT task_id, rollout, resolved, steps {_TO_LEARN_FROM}", (shadow,)).fetchall()
+        return [(task_id, rollout, bool(resolved), steps) for task_id, rollout, resolved, steps in rows]
+
+    def begin(self, entry: Entry) -> tuple[int, list[Grade]]:
+        """`enter` a run, and also give the grades known now, with their evidence."""
+        attempt = self.enter(entry)
+        with self.database.transaction() as db:
+            rows = db.execute(f"SELECT task_id, resolved, steps, last {_TO_LEARN_FROM}", (entry.shadow,)).fetchall()
+        return attempt, [
             Grade(task_id=task_id, resolved=resolved, steps=steps, evidence=_evidence(last))
             for task_id, resolved, steps, last in rows
         ]

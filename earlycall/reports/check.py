@@ -1,15 +1,18 @@
 """A check's verdict and what broke, for the terminal, a pull request and a CI server."""
 
 import json
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
+from earlycall.ledger.labels import some_of
 from earlycall.ledger.stored_plan import StoredPlan
-from earlycall.planning import CategoryDrop, CheckFindings, PlannedRun, PlanScore
+from earlycall.planning import CategoryDrop, CheckFindings, Flip, PlannedRun, PlanScore
 from earlycall.reports.plan_status import spending, ungraded_lines
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
-_NAMED = 20
+_NAMED = 12
 
 
 @dataclass(frozen=True)
@@ -82,9 +85,7 @@ class CheckReport:
         if self.done:
             lines += [f"Category {drop.category} dropped: {describe_drop(drop)}." for drop in found.categories]
             for what, flips in (("Tasks that broke", found.broke), ("Tasks that were fixed", found.fixed)):
-                if names := [flip.task_id for flip in flips]:
-                    more = ", ..." if names[_NAMED:] else "."
-                    lines.append(f"{what} ({len(names):,}): {', '.join(names[:_NAMED])}{more}")
+                lines += [f"{what} ({len(flips):,}):", *_by_category(flips)] if flips else []
         return [*lines, *self.notes]
 
     def markdown(self) -> str:
@@ -108,3 +109,12 @@ def describe_drop(drop: CategoryDrop) -> str:
         f"{100 * drop.change:+.0f} points; of {drop.compared:,} tasks compared, "
         f"{drop.broke:,} got worse and {drop.fixed:,} better ({chance})"
     )
+
+
+def _by_category(flips: Sequence[Flip]) -> list[str]:
+    groups: dict[str, list[str]] = defaultdict(list)
+    for flip in flips:
+        groups[f"{flip.category}: " if flip.category else ""].append(flip.task_id)
+    largest = sorted(groups.items(), key=lambda group: -len(group[1]))
+    lines = [f"  {name}{some_of(tasks, _NAMED)}" for name, tasks in largest[:_NAMED]]
+    return [*lines, f"  and in {len(largest) - _NAMED:,} more categories"] if largest[_NAMED:] else lines

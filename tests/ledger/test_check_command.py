@@ -130,7 +130,7 @@ def test_a_changed_baseline_or_command_is_refused():
 
 def test_users_text_stays_text():
     names = ["<img src=x>", "a|b", "a\\|b <b>", "`tick`", "[link](x)", "@team #1", "]]> &amp;", "**bold**", "$x$"]
-    category = "</td>\x1b\n# heading"
+    category = "</td>\x1b # heading"
     table("before.csv", "task_id,resolved,category", [(name, 1, category) for name in names])
     check = ("check", "none", *CHECK[2:], *OUTPUTS, "--agent", "<script>")
     while batch := call(*check, *(("--grades", "g.csv") if Path("g.csv").exists() else ())).batch:

@@ -196,7 +196,7 @@ def test_every_command_is_listed_under_its_module():
     import earlycall.cli
 
     for module in Path(earlycall.cli.__file__).parent.glob("[a-z]*.py"):
-        names = get_command(build_app([module.stem])).commands if "\napp = " in module.read_text() else ()
+        names = get_command(build_app([module.stem])).commands if "typer.Typer()" in module.read_text() else ()
         assert set(names) == {command for command, home in COMMANDS.items() if home == module.stem}
 
 
