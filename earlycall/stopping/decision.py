@@ -1,13 +1,19 @@
 """What a model is told and what it answers. Light to import, since every harness loads it."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Iterable
 from enum import StrEnum
+from itertools import starmap
 from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 if TYPE_CHECKING:
-    from earlycall.planning import Plan
+    from earlycall.planning import Plan, PlanScore
+
+_SHARE_OF_A_CHECK = 0.75
+"""A close call needs most of a pass."""
 
 
 class Action(StrEnum):
@@ -41,7 +47,7 @@ class Decision(BaseModel):
 
 
 class RunTerms(BaseModel):
-    """What a plan expected of a run when it asked for it."""
+    """What a plan expected of a run when the run began."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -49,24 +55,44 @@ class RunTerms(BaseModel):
     """The reward."""
     relative_cost: float = Field(1.0, gt=0)
     """Over that of the mean run."""
-    going_rate: float = Field(ge=0)
-    """The root of the variance that a unit of cost must remove to be worth paying. At 0 nothing is halted."""
-    share: float = Field(0.5, gt=0, le=1)
-    """Of a full pass, that the plan expects to spend. The nearer to 1, the fewer runs a halt's savings could start."""
+    expected_cost_usd: float | None = Field(None, gt=0)
+    """Unknown until one of the agent's runs has reported a cost."""
+    share: float = Field(0.5, ge=0, le=1)
+    """Of the cost of its unmade runs, that the plan can still pay. At 1 nothing is halted."""
+    repeated: bool = False
+    """Whether the plan has other rollouts of the task."""
 
     @classmethod
-    def of(cls, plan: "Plan", task_id: str, rollout: str) -> Self:
-        run = plan.run(task_id, rollout)
-        shares = [plan.share] if plan.share else []
-        if plan.budget_usd and run.expected_cost_usd:
-            shares.append(plan.budget_usd * run.relative_cost / run.expected_cost_usd / len(plan.runs))
-        return cls(
-            predicted=run.predicted,
-            relative_cost=run.relative_cost,
-            going_rate=plan.going_rate(task_id, rollout) if run.chance else 0.0,
-            # A precision or a check ends no one knows where, but no lower than this run's chance.
-            share=min(*shares, 1.0) if shares else max(run.chance, 0.5),
-        )
+    def of(cls, plan: "Plan", task_id: str, rollout: str = "0") -> Self:
+        return cls.of_batch(plan, [(task_id, rollout)])[0]
+
+    @classmethod
+    def of_batch(cls, plan: "Plan", runs: Iterable[tuple[str, str]]) -> list[Self]:
+        score, rollouts = plan.score(), Counter(task for task, _ in plan.runs)
+        share, priced = _share_left(plan, score), bool(score.graded and score.spent_usd)
+        return [
+            cls(
+                predicted=run.predicted,
+                relative_cost=run.relative_cost,
+                expected_cost_usd=(priced and run.expected_cost_usd) or None,
+                share=share if run.batch else 1,
+                repeated=rollouts[run.task_id] > 1,
+            )
+            for run in starmap(plan.run, runs)
+        ]
+
+
+def _share_left(plan: "Plan", score: "PlanScore") -> float:
+    """Halts that save too much leave a plan with money and no run to start, so each batch aims at what is left."""
+    shares = [plan.share] if plan.share else []
+    if plan.budget_usd and score.full_cost_usd:
+        shares.append(plan.budget_usd / score.full_cost_usd)
+    if plan.precision:
+        enough = [guess.share for guess in plan.forecast((0.15, 0.3, 0.5)) if guess.half_width <= plan.precision]
+        shares.append(min(enough, default=1) + 0.1)  # A halted run is never made again, so leave room.
+    share = min(shares, default=_SHARE_OF_A_CHECK)
+    unmade = 1 - (score.graded + score.halted) / score.runs
+    return min(max((share - score.spent_share) / max(unmade, 1e-9), 0.8 * share), 1) if share < 1 else 1
 
 
 class Grade(BaseModel):

@@ -47,6 +47,11 @@ class Predictor:
     def uses_references(self) -> bool:
         return bool(self.references)
 
+    @property
+    def halts_planned_runs(self) -> bool:
+        """Whether any run that a plan asks for can be halted. If not, the plan rests on history alone."""
+        return any(submodel.odds.serves(self.recipe) for submodel in self.submodels.values())
+
     @cached_property
     def model_id(self) -> str:
         """A hash of the stored files."""
@@ -90,11 +95,12 @@ class Predictor:
         """
         task_id = self._spelling(task_id)
         submodel = self.submodel_for(task_id)
-        layer = self.layer if submodel.backbones else None
+        reads = submodel.backbones and (terms is None or submodel.odds.serves(self.recipe))
+        layer = self.layer if reads else None
         state = layer.start(prompt, self.references.get(task_id)) if layer else None
-        if terms:
-            return PlannedWatch(self.model_id)
         record = partial((self.plan_history or History()).evidence, task_id)
+        if terms:
+            return PlannedWatch(self.model_id, submodel, terms, prompt, state, record)
         return Watch(self.recipe, self.model_id, submodel, self.prior(task_id, grades), state, record)
 
     def decide(self, prefix: Prefix, grades: Grades = (), terms: RunTerms | None = None) -> Decision:

@@ -17,6 +17,7 @@ from earlycall.history.known import History
 from earlycall.history.sources import MODEL_FILE
 from earlycall.history.tasks import TaskHistory
 from earlycall.stopping.calibration import Platt
+from earlycall.stopping.odds import HaltOdds
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.submodel import Scope, Submodel
 from earlycall.stopping.thresholds import Rehearsal
@@ -42,6 +43,7 @@ class _StoredSubmodel(BaseModel):
     backbones: int
     columns: list[int]
     calibration: tuple[Platt, Platt]
+    odds: HaltOdds = HaltOdds()
 
 
 class _Contents(BaseModel):
@@ -77,6 +79,7 @@ def write_parts(parts: Parts, folder: Path) -> str:
             backbones=len(submodel.backbones),
             columns=submodel.columns.tolist(),
             calibration=submodel.calibration,
+            odds=submodel.odds,
         )
     if parts.layer:
         (folder / "features").mkdir()
@@ -110,6 +113,7 @@ def read_parts(folder: Path) -> tuple[Parts, str]:
             ),
             np.array(stored.columns, np.int64),
             stored.calibration,
+            stored.odds,
         )
         for scope, stored in contents.channels.items()
     }

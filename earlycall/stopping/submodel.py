@@ -10,6 +10,7 @@ from earlycall.backbones.protocol import Backbone, Inputs
 from earlycall.features import RunState
 from earlycall.history.tasks import TaskHistory
 from earlycall.stopping.calibration import Platt, calibrated
+from earlycall.stopping.odds import HaltOdds
 from earlycall.stopping.thresholds import Rehearsal
 
 Scope = Literal["known", "unknown", "unreferenced"]
@@ -30,6 +31,8 @@ class Submodel:
     """One for each task-grouped fold, fitted without that fold."""
     columns: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     calibration: tuple[Platt, Platt] = (Platt(), Platt())
+    odds: HaltOdds = field(default_factory=HaltOdds)
+    """For runs that a plan asked for. The recipe says whether they are used."""
 
     def logits(self, inputs: Inputs) -> np.ndarray:
         scores = sum(backbone.score(inputs) for backbone in self.backbones)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from earlycall.errors import InputError
 from earlycall.features import FeatureLayer
@@ -14,9 +15,11 @@ from earlycall.history.known import History
 from earlycall.history.tasks import RunFacts, TaskHistory, fit_history
 from earlycall.stopping.calibration import calibrated
 from earlycall.stopping.dataset import Dataset
+from earlycall.stopping.odds import HaltOdds, Looks, draw_steps
+from earlycall.stopping.odds_fit import AgentLooks, fit_odds
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.prefixes import PrefixTable
-from earlycall.stopping.scored_runs import ScoredRuns, grades_arrived, look_steps
+from earlycall.stopping.scored_runs import ScoredRuns, grades_arrived, look_steps, trajectory_shift
 from earlycall.stopping.settings import NO_BACKBONE, PAPER_MIN_STEPS, Recipe
 from earlycall.stopping.submodel import SCOPES, Scope, Submodel, scope_of
 from earlycall.stopping.thresholds import Rehearsal, choose_thresholds
@@ -28,6 +31,7 @@ from earlycall.stopping.training_set import (
     paper_training_set,
     task_folds,
 )
+from earlycall.stopping.usage import priced
 from earlycall.trajectories.types import Reference
 
 _MIN_TASKS = 10
@@ -74,21 +78,25 @@ class Trainer:
     def scope(self, task_id: str) -> Scope:
         return scope_of(task_id, self.history, self._references)
 
-    def fit(self, recipe: Recipe, scopes: Collection[Scope] = SCOPES) -> Predictor:
+    def fit(
+        self, recipe: Recipe, scopes: Collection[Scope] = SCOPES, after_fold: Callable[[int, float], None] | None = None
+    ) -> Predictor:
         submodels: dict[Scope, Submodel] = {}
         for scope in scopes:
             if scope == "known" and self.main_scope != "known":
                 continue
             if scope == "unreferenced" and (not self._references or recipe.feature_families == ("reference",)):
                 continue
-            if not self._reads_trajectories(recipe):
-                submodels[scope] = Submodel(self.rehearse(recipe, scope))
+            if not self.reads_trajectories(recipe):
+                submodels[scope] = Submodel() if recipe.has_budget else Submodel(self.rehearse(recipe, scope))
                 continue
             training_set = self._training_set(scope)
-            scores = training_set.cross_fit(recipe)
-            rehearsal = choose_thresholds(self._agents_runs(recipe, scope, scores), recipe)
-            submodels[scope] = Submodel(rehearsal, scores.backbones, training_set.columns, scores.calibration)
-        layer = self._layer if self._reads_trajectories(recipe) else None
+            scores = training_set.cross_fit(recipe, after_fold)
+            # A model for a budget makes no threshold halts.
+            rehearsal = choose_thresholds([] if recipe.has_budget else self._agents_runs(recipe, scope, scores), recipe)
+            odds = self._odds(recipe, scope, scores)
+            submodels[scope] = Submodel(rehearsal, scores.backbones, training_set.columns, scores.calibration, odds)
+        layer = self._layer if self.reads_trajectories(recipe) else None
         return Predictor(
             recipe, self.history, layer, self._references if layer else {}, submodels, self.plan_history(recipe)
         )
@@ -105,13 +113,40 @@ class Trainer:
     ) -> Rehearsal:
         """The best thresholds on out-of-fold scores, and how they did. This is a sweep's objective."""
         scope = scope or self.main_scope
-        if not self._reads_trajectories(recipe):
+        if not self.reads_trajectories(recipe):
             return choose_thresholds(self._agents_runs(recipe, scope, None) if scope == "known" else [], recipe)
         return choose_thresholds(
             self._agents_runs(recipe, scope, self._training_set(scope).cross_fit(recipe, after_fold)), recipe
         )
 
-    def _reads_trajectories(self, recipe: Recipe) -> bool:
+    def rehearse_odds(
+        self, recipe: Recipe, scope: Scope | None = None, after_fold: Callable[[int, float], None] | None = None
+    ) -> HaltOdds:
+        """The best odds on out-of-fold scores. Their `error_ratio` is a budget sweep's objective."""
+        scope = scope or self.main_scope
+        if not self.reads_trajectories(recipe):
+            return HaltOdds()
+        return self._odds(recipe, scope, self._training_set(scope).cross_fit(recipe, after_fold))
+
+    def _odds(self, recipe: Recipe, scope: Scope, scores: OutOfFold) -> HaltOdds:
+        offsets, runs, steps = self._training_set(scope).offsets, self._dataset.runs, draw_steps(recipe)
+        if offsets is None:
+            return HaltOdds()
+        shifts = trajectory_shift(calibrated(scores.scores, scores.calibration))
+        firsts, lengths = np.flatnonzero(self._table.step == 0), runs["steps"].to_numpy()
+        scored, agents = scores.scored_runs & self._scored_runs(scope), []
+        for agent, places in self._agents():
+            facts, own = self._facts(agent, len(places), scope), places[places < len(runs)]
+            assert facts is not None
+            if len(kept := own[scored[own]]):
+                dollars = [priced(self._dataset.usage[row][0])[0] for row in runs["row"].gather(kept)]
+                looks = Looks.of(steps, dollars, [shifts[firsts[run] + steps[steps < lengths[run]]] for run in kept])
+                resolved, costs = runs["resolved"].to_numpy()[kept], np.array([paid.sum() for paid in dollars])
+                relative = facts.length[: len(own)][scored[own]]
+                agents.append(AgentLooks(looks, resolved, costs, expit(offsets[firsts[kept]]), relative))
+        return fit_odds(agents, steps, recipe.share or 0.5)
+
+    def reads_trajectories(self, recipe: Recipe) -> bool:
         tasks = self._dataset.runs.filter(pl.col("steps") > 1)["task_id"].n_unique()
         return recipe.backbone != NO_BACKBONE and tasks >= _MIN_TASKS
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from earlycall.experiments.replay.over_agents import AgentTotals, agent_totals
+from earlycall.stopping.usage import priced
+
 Metrics = dict[str, float | None]
 
-_DOLLARS_PER_TOKEN = np.array([3, 0.3 - 3, 15]) / 1e6
-"""Input, the discount on cached input, and output: nominal prices for runs that record no cost."""
+HELD = pl.col("true").is_between(pl.col("low") - 1e-6, pl.col("high") + 1e-6)
 
 _HALTED = pl.col("stop_step").is_not_null()
 _RIGHT = pl.col("predicted") == pl.col("resolved")
@@ -53,33 +55,47 @@ def score_figures(estimates: pl.DataFrame) -> Metrics:
         if column in estimates.columns:
             figures[f"{column}_distortion"] = estimates.select(gap(column)).item()
     if "low" in estimates.columns:
-        holds = pl.col("true").is_between(pl.col("low") - 1e-6, pl.col("high") + 1e-6)
-        figures["interval_coverage"] = estimates.select(holds.mean()).item()
+        figures["held"] = estimates.select(HELD.mean()).item()
+        figures["interval_coverage"] = figures["held"]  # The first release's key.
         figures["interval_half_width"] = estimates.select(50 * (pl.col("high") - pl.col("low")).mean()).item()
     return figures
+
+
+def halting_totals(decisions: pl.DataFrame) -> AgentTotals:
+    ratios = {
+        "coverage": (_HALTED.sum(), pl.len()),
+        "accuracy": (_RIGHT.sum(), _HALTED.sum()),
+        "steps_saved": (_SAVED.sum(), pl.col("steps").sum()),
+    }
+    return agent_totals(decisions, ratios)
+
+
+def score_totals(estimates: pl.DataFrame) -> AgentTotals:
+    held = {"held": (HELD.sum(), pl.len())} if "low" in estimates.columns else {}
+    gaps = 100 * (pl.col("estimate") - pl.col("true")).abs().sum()
+    return agent_totals(estimates, {"distortion": (gaps, pl.len()), **held})
 
 
 def usage_figures(decisions: pl.DataFrame, usage: Sequence[tuple[np.ndarray, bool]]) -> Metrics:
     """Shares of tokens and dollars saved. The `_estimated` figures give the share of runs that recorded none."""
     saved, total = np.zeros((2, 4))
-    guessed_tokens = guessed_dollars = with_text = priced = 0
+    guessed_tokens = guessed_dollars = with_text = with_cost = 0
     for row, steps, stop, cost in decisions.select("row", "steps", "stop_step", "cost_usd").iter_rows():
         if row is None:  # An outcome has at most a total cost, which is spread evenly over its steps.
-            priced += cost is not None
+            with_cost += cost is not None
             total[3] += cost or 0
             saved[3] += 0 if stop is None else (cost or 0) * (steps - stop) / steps
             guessed_dollars += cost is not None and bool(stop)
             continue
         table, estimated = usage[row]
-        if not table[:, 3].any():
-            table = np.column_stack([table[:, :3], table[:, :3] @ _DOLLARS_PER_TOKEN])
-            guessed_dollars += 1
-        with_text, priced, guessed_tokens = with_text + 1, priced + 1, guessed_tokens + estimated
+        dollars, nominal = priced(table)
+        table, guessed_dollars = np.column_stack([table[:, :3], dollars]), guessed_dollars + nominal
+        with_text, with_cost, guessed_tokens = with_text + 1, with_cost + 1, guessed_tokens + estimated
         total += table.sum(axis=0)
         saved += 0 if stop is None else table[stop:].sum(axis=0)
     names = ("input_tokens_saved", "cached_tokens_saved", "output_tokens_saved", "dollars_saved")
     return {
         **{name: float(part / whole) if whole else None for name, part, whole in zip(names, saved, total, strict=True)},
         "tokens_estimated": guessed_tokens / with_text if with_text else None,
-        "dollars_estimated": guessed_dollars / priced if priced else None,
+        "dollars_estimated": guessed_dollars / with_cost if with_cost else None,
     }

@@ -35,7 +35,7 @@ def score_held_out(predictor: Predictor, test: Dataset) -> list[HeldOutRuns]:
     history, held = predictor.history, []
     for runs in results.partition_by("agent"):
         tasks = runs["task_id"].to_list()
-        looks = _look_logits(predictor, test.corpus, runs["row"].to_list(), tasks)
+        looks = look_logits(predictor, test.corpus, runs["row"].to_list(), tasks)
         facts, spread = (history.facts(tasks), history.ability_variance) if history else (None, 1.0)
         scored = ScoredRuns.of(runs["resolved"].to_numpy(), runs["steps"].to_numpy(), looks, facts, spread)
         held.append(
@@ -110,7 +110,7 @@ def replay_live(
     """Where each run would be called, given the grades known at its start, by the batch feature path."""
     recipe = predictor.recipe
     corpus = Corpus.build((run.prefix() for run in runs), predictor.references, text=recipe.needs_text)
-    looks = _look_logits(predictor, corpus, list(range(len(runs))), [run.task_id for run in runs])
+    looks = look_logits(predictor, corpus, list(range(len(runs))), [run.task_id for run in runs])
     stops: list[int | None] = []
     for run, grades, logits in zip(runs, grades_at_start, looks, strict=True):
         look, last = follow_run(predictor.prior(run.task_id, grades).rule, logits)
@@ -133,7 +133,10 @@ def _record(run: dict, evidence_keys: Sequence[str]) -> RunRecord:
     )
 
 
-def _look_logits(predictor: Predictor, corpus: Corpus, rows: list[int | None], tasks: list[str]) -> list[np.ndarray]:
+def look_logits(
+    predictor: Predictor, corpus: Corpus, rows: list[int | None], tasks: list[str], at: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """Each run's logits at every look, or `at` those of these steps that it outlasts."""
     looks = [np.zeros((0, 2))] * len(rows)
     groups: dict[tuple[int, ...], tuple[Submodel, list[int]]] = {}
     for number, (row, task) in enumerate(zip(rows, tasks, strict=True)):
@@ -143,7 +146,8 @@ def _look_logits(predictor: Predictor, corpus: Corpus, rows: list[int | None], t
     for submodel, chosen in groups.values():
         assert predictor.layer is not None
         corpus_rows = np.array([rows[number] for number in chosen], np.int64)
-        steps = [look_steps(corpus.lengths[row], predictor.recipe) for row in corpus_rows]
+        lengths = corpus.lengths[corpus_rows]
+        steps = [look_steps(length, predictor.recipe) if at is None else at[at < length] for length in lengths]
         table = PrefixTable.build(predictor.layer, corpus, corpus_rows, steps)
         logits = submodel.logits(table.inputs(np.arange(len(table.step)), submodel.columns))
         for number, part in zip(chosen, np.split(logits, np.cumsum([len(s) for s in steps])[:-1]), strict=True):

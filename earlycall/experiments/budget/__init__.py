@@ -1,0 +1,1 @@
+"""Replays held-out agents through plans, and measures the error that a budget buys."""
