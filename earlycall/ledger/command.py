@@ -56,18 +56,14 @@ class BatchCommand:
             if (call / "running").exists():
                 with _locked(call / "running", lambda: self._say("Waiting for the last batch's command to end.")):
                     self._drop_cut_lines(call)
-        for paths, call in [(self._files.paths, None), *(((call / "grades.csv",), call) for call in calls)]:
-            since = self._stored.created_at  # An older file is another evaluation's.
-            try:
-                grading = record_plan_grades(self._stored, self._fresh(paths, since), since)
-            except InputError as error:
-                kept = call and call.rename(call.with_name(f"unread-{call.name}"))
-                self._say(f"Earlier grades are left out: {error}." + (f" They are kept in {kept}." if kept else ""))
-                continue
-            if grading.outcomes:
-                self._tell(grading, "Grades found from before")
-            if call:
+        for call in calls:
+            if self._take_earlier([call / "grades.csv"], since=0.0):
                 shutil.rmtree(call, ignore_errors=True)
+            else:
+                self._say(f"They are kept in {call.rename(call.with_name(f'unread-{call.name}'))}.")
+        # Other evaluations may write to the user's path too, before this batch or after the plan's end.
+        if awaited := [run for run in self._stored.asked() if run.awaited]:
+            self._take_earlier(self._files.paths, since=min(run.asked_at for run in awaited))
 
     def run(self, command: str, batch: Sequence[RunKey], lines: str) -> None:
         """One call. Each run that it leaves ungraded uses up an attempt."""
@@ -76,8 +72,13 @@ class BatchCommand:
         call.mkdir()
         (call / "tasks.txt").write_text(lines, encoding="utf-8")
         paths, started = self._paths(call), min(time.time(), call.stat().st_mtime)  # The disk's clock may lag.
-        told = {"EARLYCALL_TASKS": call / "tasks.txt", "EARLYCALL_GRADES": paths[0].absolute(), "EARLYCALL_BATCH": name}
-        status = _call(command, {variable: str(value) for variable, value in told.items()}, call / "running")
+        variables = {
+            "EARLYCALL_TASKS": str(call / "tasks.txt"),
+            "EARLYCALL_GRADES": str(paths[0].absolute()),
+            "EARLYCALL_PLAN": f"plan-{self._stored.id[:8]}",
+            "EARLYCALL_BATCH": name,
+        }
+        status = _call(command, variables, call / "running")
         if status:
             self._drop_cut_lines(call)
         (call / "running").unlink(missing_ok=True)
@@ -96,6 +97,17 @@ class BatchCommand:
             )
         if status:
             self._say(f"The command {ended}.")
+
+    def _take_earlier(self, paths: Sequence[Path], since: float) -> bool:
+        """Says whether they could be read."""
+        try:
+            grading = record_plan_grades(self._stored, self._fresh(paths, since), since)
+        except InputError as error:
+            self._say(f"Earlier grades are left out: {error}.")
+            return False
+        if grading.outcomes:
+            self._tell(grading, "Grades found from before")
+        return True
 
     def _collect(self, files: GradeFiles, since: float, batch: Sequence[RunKey], ended: str) -> tuple[Grading, bool]:
         while True:

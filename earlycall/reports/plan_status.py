@@ -15,8 +15,12 @@ def opening_lines(stored: StoredPlan) -> list[str]:
     plan = stored.current()
     if plan.margin is None:
         return [f"New plan in {stored.ledger.path}.", *forecast_lines(plan)]
-    opening = f"New check in {stored.ledger.path}, for a drop of {100 * plan.margin:g} points."
-    return [opening, *forecast_lines(plan), "A check stops as soon as its verdict is clear."]
+    [full] = plan.forecast([1.0])
+    price = f", about ${full.cost_usd:,.2f}" if full.cost_usd else ""
+    return [
+        f"New check in {stored.ledger.path}, for a drop of {100 * plan.margin:g} points.",
+        f"A full pass is {_runs(len(plan.runs))}{price}. The check stops as soon as its verdict is clear.",
+    ]
 
 
 def forecast_lines(plan: Plan) -> list[str]:
@@ -26,7 +30,7 @@ def forecast_lines(plan: Plan) -> list[str]:
         limits.append(plan.budget_usd / full.cost_usd)
     own = min(limits)
     lines = [
-        f"A full pass is {len(plan.runs):,} runs. History has {plan.history.agent_count:,} agents. Forecast:",
+        f"A full pass is {_runs(len(plan.runs))}. Earlier agents in history: {plan.history.agent_count:,}. Forecast:",
         "  Share   Runs   Dollars   95% interval",
     ]
     for row in [*plan.forecast(sorted({*_SHARES, own} - {1.0})), full]:
@@ -58,6 +62,7 @@ def status_lines(stored: StoredPlan) -> list[str]:
     lines = []
     if score.graded or score.halted:
         interval = f"95% interval {score.low:.1%} to {score.high:.1%}"
+        interval = "every run graded" if score.graded == score.runs else interval
         lines += [f"{'Done. Score' if done else 'So far'}: {score.estimate:.1%} ({interval}).", spending(score)]
         lines += score.warnings
     elif done:

@@ -42,10 +42,12 @@ def test_task_ids_never_reach_the_shell():
     assert (earned("my $plan.db"), Path("hacked").exists()) == ({(name, "0"): 1 for name in names}, False)
 
 
-def test_an_older_file_at_the_grades_path_is_not_this_agents():
+def test_an_earlier_or_later_file_at_the_grades_path_is_not_this_agents():
     table("mine.csv", "task_id,resolved", [(task, 0) for task in TASKS])
     time.sleep(0.05)
     assert "graded no run" in call(*PLAN, "--grades", "mine.csv", "--exec", "true").err
+    assert call(*PLAN, "--grades", "mine.csv", "--exec", lookup_command(TRUTH)).status == 0
+    table("mine.csv", "task_id,resolved", [(task, 0) for task in TASKS])
     assert call(*PLAN, "--grades", "mine.csv", "--exec", lookup_command(TRUTH)).status == 0
     assert_each_paid_run_is_recorded_once()
 
