@@ -1,5 +1,6 @@
 """Attaches earlycall to live runs: the monitor, the proxy, and one adapter for each harness."""
 
-from earlycall.harnesses.monitor import LiveRun, Monitor
+from earlycall.harnesses.live_run import LiveRun
+from earlycall.harnesses.monitor import Monitor
 
 __all__ = ["LiveRun", "Monitor"]

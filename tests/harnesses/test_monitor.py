@@ -10,7 +10,8 @@ import pytest
 from openai.types.chat import ChatCompletionMessage
 
 from earlycall.errors import InputError
-from earlycall.harnesses import Monitor, ledger
+from earlycall.harnesses import Monitor
+from earlycall.ledger import database
 from earlycall.stopping.decision import Grade, is_audited
 from tests.harnesses.scripted import ScriptedModel, json_server, messages, play, served
 
@@ -39,7 +40,7 @@ def test_grades_are_those_known_at_the_start(path):
     run = monitor.start("a")
     play(monitor, "late", 3, resolved=False)
     run.decide(messages(0))
-    assert model.grades["a"] == [Grade(task_id="early", resolved=True, steps=3, evidence={"at": 2})]
+    assert model.grades["a"] == [Grade(task_id="early", resolved=True, steps=3)]
 
 
 def test_an_audit_runs_on_and_keeps_its_first_call_and_last_decision(path):
@@ -80,7 +81,7 @@ def test_a_crashed_run_does_not_teach_the_model(path):
 def test_a_grade_that_is_not_an_outcome_is_refused(path):
     monitor = Monitor(ScriptedModel(), path)
     play(monitor, "a", 1)
-    assert [monitor.grade("a", value) for value in (None, 0.5, "perhaps")] == [False] * 3
+    assert [monitor.grade("a", value) for value in (None, 1.5, -1, float("nan"), "perhaps")] == [False] * 5
     assert monitor.ledger.entries()[0].resolved is None
 
 
@@ -93,7 +94,7 @@ def test_sdk_replies_and_edited_history_reach_the_model(path):
     assert [(step.thought, step.feedback) for step in model.steps["7"]] == [("hello", ("late feedback",))]
 
 
-@pytest.mark.parametrize(("bad", "cause"), [(messages(1), "whole run"), ([{"content": "?"}], "role"), (None, "Type")])
+@pytest.mark.parametrize(("bad", "cause"), [(messages(1), "whole run"), ([{"content": "?"}], "role"), (None, "a list")])
 def test_bad_messages_leave_the_run_going(path, bad, cause):
     monitor = Monitor(ScriptedModel({"a": (3, True)}), path)
     run = monitor.start("a")
@@ -139,7 +140,7 @@ def test_a_silent_server_halts_nothing(path, listening):
 
 
 def test_a_halt_that_cannot_be_recorded_is_not_made(path, monkeypatch):
-    monkeypatch.setattr(ledger, "LOCK_TIMEOUT_S", 0.01)
+    monkeypatch.setattr(database, "LOCK_TIMEOUT_S", 0.01)
     monitor = Monitor(ScriptedModel({"a": (0, True)}), path)
     other = sqlite3.connect(path, isolation_level=None)
     run = monitor.start("a")

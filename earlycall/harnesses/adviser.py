@@ -1,0 +1,100 @@
+"""A monitor's model: what the user named, the grades that it is given, and the back-off from a server that hangs."""
+
+import threading
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from earlycall.errors import InputError
+from earlycall.harnesses.containment import Backoff
+from earlycall.harnesses.sources import Ask, open_source, timed_out
+from earlycall.ledger.entry import RunKey
+from earlycall.ledger.plan_request import NO_HISTORY
+from earlycall.model_uri import is_model_uri
+from earlycall.stopping.decision import Decision, Grade, RunTerms
+from earlycall.trajectories.transcript import Transcript
+
+if TYPE_CHECKING:
+    from earlycall.planning import History
+
+
+def is_nothing(model: Any) -> bool:
+    return model is None or (isinstance(model, str) and model.lower() == NO_HISTORY and not Path(model).exists())
+
+
+def is_history(model: Any) -> bool:
+    """Whether this names earlier results, and no model."""
+    if not isinstance(model, str | Path):
+        return model is not None and not hasattr(model, "start")
+    if _is_url(model) or is_model_uri(model):
+        return False
+    path = Path(model).expanduser()
+    if path.exists():
+        return not any((path / name).exists() for name in ("MLmodel", "predictor.json"))
+    from earlycall.history.catalogue import built_in_file
+
+    return built_in_file(str(model)) is not None
+
+
+def _is_url(model: Any) -> bool:
+    return isinstance(model, str) and model.strip().lower().startswith(("http://", "https://"))
+
+
+class Adviser:
+    """With no model, every run goes on."""
+
+    def __init__(self, model: Any, timeout: float) -> None:
+        self._model, self.is_served = model, _is_url(model)
+        self._source = None if model is None else open_source(model, timeout)
+        self._backoff = Backoff()
+        self._lock = threading.Lock()
+        self._rows: dict[RunKey, tuple[bool, int]] = {}
+        self._grades: tuple[Grade, ...] = ()
+
+    @property
+    def has_model(self) -> bool:
+        return self._source is not None
+
+    @cached_property
+    def history(self) -> "History | None":
+        """Raises InputError if a server cannot be asked for it."""
+        try:
+            found = self._source and self._source.history()
+        except InputError as error:
+            raise InputError(f"{error}. A plan needs its history: mend the server, or give --history") from error
+        if found is None and isinstance(self._model, str | Path) and not self.is_served:
+            from earlycall.planning import History
+
+            found = History.load(self._model)  # A model that an earlier release saved has only each task's easiness.
+        return found if found and found.tasks else None
+
+    def learn(self, rows: list[tuple[str, str, bool, int]]) -> tuple[Grade, ...]:
+        """The ledger's grades in the order of arrival. They only grow at the end, unless one has been withdrawn."""
+        latest = {(task_id, rollout): (resolved, steps) for task_id, rollout, resolved, steps in rows}
+        with self._lock:
+            if not self._rows.items() <= latest.items():
+                self._rows, self._grades = {}, ()
+            self._grades += tuple(
+                Grade(task_id=key[0], resolved=resolved, steps=steps)
+                for key, (resolved, steps) in latest.items()
+                if key not in self._rows
+            )
+            self._rows = latest
+            return self._grades
+
+    def follow(self, task_id: str, grades: tuple[Grade, ...], terms: RunTerms | None) -> Ask:
+        if self._source is None:
+            return lambda transcript: Decision(step=len(transcript.steps))
+        ask = self._source.follow(task_id, grades, terms)
+
+        def patiently(transcript: Transcript) -> Decision:
+            if not self._backoff.allows():
+                return Decision(error="the server has stopped answering, so it is asked only now and then")
+            hung = False
+            try:
+                hung = timed_out(decision := ask(transcript))
+                return decision
+            finally:
+                self._backoff.note(hung)
+
+        return patiently if self.is_served else ask

@@ -1,0 +1,251 @@
+"""Writes to the ledger, and holds on to what it could not write."""
+
+import atexit
+import os
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from earlycall.harnesses.containment import Backoff, contained
+from earlycall.ledger.entry import GRADABLE, Entry, Result, RunKey, Status, known_sum
+from earlycall.ledger.store import Ledger, LedgerError
+from earlycall.trajectories.types import Usage
+
+_SLOW_S = 1.0
+"""A failure that took longer was a wait for a lock. A full disk fails at once."""
+_IDLE_S = 30.0
+_LONGEST_RETRY_S = 30.0
+
+
+class Record(Protocol):
+    key: RunKey
+
+    @property
+    def is_written(self) -> bool: ...
+
+    def write(self, ledger: Ledger) -> None: ...
+
+    def set_aside(self, spare: Ledger) -> None: ...
+
+
+class RunRecord:
+    """One attempt as it stands in memory, which can be ahead of the ledger. `attempt` is None until it is entered."""
+
+    def __init__(self, entry: Entry, attempt: int | None = None) -> None:
+        self.key, self.entry, self._attempt = entry.key, entry, attempt
+        self.usage: list[Usage | None] = list(entry.usage)
+        self.messages: list[dict[str, Any]] | None = None
+        self.side_usd: float | None = None
+        """Spent on calls that are not steps."""
+        self._version, self._written, self._saved_end = 1, 0, False
+        self._writing = threading.Lock()
+
+    @classmethod
+    def reopened(cls, entry: Entry) -> "RunRecord":
+        running = {"status": Status.RUNNING, "ending": None, "ended_at": None, "cost_usd": None}
+        record = cls(entry.model_copy(update=running), entry.attempt)
+        if entry.cost_usd is not None:
+            record.side_usd = max(entry.cost_usd - (record.entry.attempt_usd or 0.0), 0.0)
+        return record
+
+    @property
+    def is_written(self) -> bool:
+        return self._written == self._version
+
+    def update(self, **changes: Any) -> None:
+        self.entry = self.entry.model_copy(update=changes)
+        self._version += 1
+
+    def whole(self, **changes: Any) -> Entry:
+        entry = self.entry.model_copy(update={"usage": tuple(self.usage), **changes})
+        if entry.cost_usd is None and self.side_usd is not None:
+            return entry.model_copy(update={"cost_usd": known_sum(entry.attempt_usd, self.side_usd)})
+        return entry
+
+    def write(self, ledger: Ledger, **changes: Any) -> None:
+        """The changes are made only if they could be written."""
+        with self._writing:
+            if self.is_written and not changes:
+                return
+            version, messages = self._version, self.messages
+            if self._attempt is None:
+                self._attempt = ledger.enter(self.whole(status=Status.RUNNING, resolved=None, reward=None))
+                if version == 1 and not changes:
+                    self._written = version
+                    return
+            entry = self.whole(attempt=self._attempt, **changes)
+            if self._saved_end and entry.resolved is None and (stored := ledger.entry(self.key)):
+                entry = entry.graded(Result(stored.resolved, stored.reward, category=stored.category))  # From a grader.
+            try:
+                ledger.save(entry, messages)
+            except LedgerError as error:
+                if "started again" in str(error):  # The later attempt stands, so there is nothing to try again.
+                    self._written = version
+                raise
+            if changes:
+                self.entry = self.entry.model_copy(update=changes)
+            if messages is not None:
+                self.messages = None
+            self._written, self._saved_end = version, entry.status in GRADABLE
+
+    def set_aside(self, spare: Ledger) -> None:
+        spare.adopt(self.whole(), self.messages)
+
+
+class Note:
+    """Any other write about a run. `aside` writes it to a spare ledger, which has no earlier row for the run."""
+
+    def __init__(self, key: RunKey, write: Callable[[Ledger], Any], aside: Callable[[Ledger], Any] | None = None):
+        self.key, self._write, self._aside = key, write, aside or write
+        self.is_written, self.answer = False, None
+        self._writing = threading.Lock()
+
+    def write(self, ledger: Ledger) -> None:
+        with self._writing:
+            if not self.is_written:
+                self.answer, self.is_written = self._write(ledger), True
+
+    def set_aside(self, spare: Ledger) -> None:
+        self._aside(spare)
+
+
+class Recorder:
+    """Records of one run are written in order. A thread writes those that need no waiting for, and retries failures."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._pending: dict[Record, None] = {}
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+        self._backoff = Backoff()
+        self._cause = ""
+        _RECORDERS.add(self)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Around each use of the ledger that an agent waits for."""
+        if not self._backoff.allows():
+            raise LedgerError(f"the ledger {self.ledger.path} has been locked for long, so it is not waited for")
+        started, timed_out = time.monotonic(), False
+        try:
+            yield
+        except LedgerError:
+            timed_out = time.monotonic() - started > _SLOW_S
+            raise
+        finally:
+            self._backoff.note(timed_out)
+
+    def soon(self, record: Record) -> None:
+        with self._changed:
+            self._pending[record] = None
+            if self._thread is None or not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._keep_writing, name="earlycall-ledger", daemon=True)
+                self._thread.start()
+            self._changed.notify()
+
+    def now(self, record: Record) -> None:
+        """Raises if it cannot be written. It is then tried again until it is."""
+        try:
+            with self.waiting():
+                for earlier in self._unwritten():
+                    if earlier.key == record.key:
+                        earlier.write(self.ledger)
+                record.write(self.ledger)
+        except LedgerError as error:
+            self._cause = str(error)
+            self.soon(record)
+            raise
+
+    def begin(self, record: RunRecord) -> None:
+        """Like `now`. If the earlier attempts cannot be written first, the new one takes their place."""
+        try:
+            self.now(record)
+        except LedgerError:
+            with self._changed:
+                self._pending = {one: None for one in self._pending if one is record or one.key != record.key}
+            raise
+
+    def flush(self) -> list[RunKey]:
+        """Try every write now, and give the runs that are still unwritten."""
+        self._write_all()
+        return list(dict.fromkeys(record.key for record in self._unwritten()))
+
+    def require_written(self, remedy: str | None = None) -> None:
+        """`remedy` is the repair where a harness has the runs in files of its own."""
+        if self._write_all() or not (runs := self.flush()):
+            return
+        _RECORDERS.discard(self)
+        if remedy is None and (spare := self._set_aside()):
+            remedy = f"They are saved in {spare}. Mend that, then run: earlycall adopt {self.ledger.path} {spare}"
+        named = ", ".join(task_id for task_id, _ in runs[:3]) + (", ..." if len(runs) > 3 else "")
+        raise LedgerError(
+            f"{self._cause}. Runs that it lacks: {len(runs):,} ({named}). "
+            + (remedy or "They could not be saved elsewhere: mend that, then flush() the monitor or run them again")
+        )
+
+    def _set_aside(self) -> Path | None:
+        """The temporary folder is often on another disk."""
+        with suppress(OSError, LedgerError):
+            handle, name = tempfile.mkstemp(prefix="earlycall-unwritten-", suffix=".db")
+            os.close(handle)
+            spare = Ledger(name, create=True)
+            for record in self._unwritten():
+                record.set_aside(spare)
+            return spare.path
+        return None
+
+    def _unwritten(self) -> list[Record]:
+        with self._changed:
+            self._pending = {record: None for record in self._pending if not record.is_written}
+            return list(self._pending)
+
+    def _write_all(self) -> bool:
+        for record in self._unwritten():
+            try:
+                record.write(self.ledger)
+            except Exception as error:  # The writer thread has no caller to tell.
+                if not record.is_written:
+                    self._cause = str(error)
+                    return False
+            else:
+                self._backoff.note(False)
+        return True
+
+    def _keep_writing(self) -> None:
+        pause = 0.0
+        while True:
+            with self._changed:
+                if not self._changed.wait_for(self._unwritten, _IDLE_S):
+                    self._thread = None
+                    return
+            pause = 0.0 if self._write_all() else min(2 * pause or 0.1, _LONGEST_RETRY_S)
+            time.sleep(pause)
+
+
+def adopt_spare(ledger: Ledger, spare: Ledger) -> int:
+    """Take in what a recorder set aside, and say how many runs that changed. Doing it twice changes nothing."""
+    changed = 0
+    for entry in spare.entries():
+        stored = ledger.entry(entry.key)
+        if stored and stored.started_at > entry.started_at:
+            continue
+        if not ledger.adopt(entry, spare.messages(entry.key)) and entry.resolved is not None:
+            ledger.grade({entry.key: Result(entry.resolved, entry.reward, entry.cost_usd)})
+        changed += ledger.entry(entry.key) != stored
+    return changed
+
+
+_RECORDERS = weakref.WeakSet[Recorder]()
+
+
+@atexit.register
+def _write_the_rest() -> None:
+    for recorder in list(_RECORDERS):
+        with contained("the ledger is incomplete"):
+            if recorder.ledger.path.parent.is_dir():  # Else the user has thrown the evaluation away.
+                recorder.require_written()
