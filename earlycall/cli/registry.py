@@ -4,10 +4,17 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+from typer import Option
 
 from earlycall.errors import InputError
 
 app = typer.Typer()
+
+LoosenLimits = Annotated[
+    bool, Option("--loosen-limits", help="Allow limits that are looser than the name's, or a model of another kind.")
+]
+MinSaving = Annotated[float | None, Option(help="The least share of steps worth saving, such as 0.05.")]
+MaxOverhead = Annotated[float | None, Option(help="The longest median decision.")]
 
 
 @app.command()
@@ -15,26 +22,33 @@ def promote(
     name: Annotated[
         str | None, typer.Argument(help="The registered model. With --data, by default earlycall-<folder name>.")
     ] = None,
-    version: Annotated[int | None, typer.Option(min=1, help="By default, @challenger.")] = None,
-    data: Annotated[Path | None, typer.Option(help="Measure it and the champion again, on this benchmark.")] = None,
+    version: Annotated[int | None, Option(min=1, help="By default, @challenger.")] = None,
+    data: Annotated[Path | None, Option(help="Measure it and the champion again, on this benchmark.")] = None,
     protocol: Annotated[
-        Literal["new-agent", "new-task"] | None, typer.Option(help="With --data. By default, its sweep's.")
+        Literal["new-agent", "new-task"] | None, Option(help="With --data. By default, its sweep's.")
     ] = None,
     hold_out: Annotated[
-        list[str] | None, typer.Option(help="With --data; repeatable. By default, its sweep's.")
+        list[str] | None, Option(help="With --data; repeatable: replay only these agents. By default, all.")
     ] = None,
-    rollback: Annotated[bool, typer.Option("--rollback", help="Return to the champion before this one.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Skip the gate.")] = False,
-    accuracy: Annotated[float | None, typer.Option(help="The least accuracy of halts, such as 0.95.")] = None,
-    max_distortion: Annotated[float | None, typer.Option(help="The most distortion, in points.")] = None,
-    max_overhead_ms: Annotated[float | None, typer.Option(help="The longest median decision.")] = None,
+    rollback: Annotated[bool, Option("--rollback", help="Return to the champion before this one.")] = False,
+    force: Annotated[bool, Option("--force", help="Skip the gate.")] = False,
+    accuracy: Annotated[float | None, Option(help="The least accuracy of halts, such as 0.95.")] = None,
+    max_distortion: Annotated[float | None, Option(help="The most distortion, in points.")] = None,
+    min_saving: MinSaving = None,
+    max_overhead_ms: MaxOverhead = None,
+    loosen_limits: LoosenLimits = False,
 ) -> None:
-    """Make a version @champion if it passes the gate, or roll back. Exits with 1 if it does not pass."""
-    given = {"accuracy": accuracy, "max_distortion": max_distortion, "max_overhead_ms": max_overhead_ms}
+    """Make a version @champion if it passes the gate, or roll back. Exits with 0 only if it passes."""
+    given = {
+        "accuracy": accuracy,
+        "max_distortion": max_distortion,
+        "min_saving": min_saving,
+        "max_overhead_ms": max_overhead_ms,
+    }
     limits = {key: value for key, value in given.items() if value is not None}
-    if rollback and (force or version or limits or data):
+    if rollback and (force or version or limits or data or loosen_limits):
         raise InputError("--rollback takes no other option; to choose the version, use --version N --force")
-    if force and (limits or data):
+    if force and (limits or data or loosen_limits):
         raise InputError("--force skips the gate, so it takes no limits and no --data")
     if (protocol or hold_out) and not data:
         raise InputError("--protocol and --hold-out say how to measure, so they need --data BENCH")
@@ -52,11 +66,11 @@ def promote(
     elif data:
         from earlycall.experiments.sweep.promotion import promote_on_folder
 
-        verdict = promote_on_folder(name, version, data, limits, protocol, hold_out or ())
+        verdict = promote_on_folder(name, version, data, limits, protocol, hold_out or (), loosen=loosen_limits)
     else:
-        verdict = registry.promote_as_measured(name, version, limits)
+        verdict = registry.promote_as_measured(name, version, limits, loosen=loosen_limits)
     typer.echo(verdict)
     if verdict.promoted:
         typer.echo("A running server keeps its old model until it is restarted.")
-    if verdict.champion != verdict.version:
+    if verdict.finding != "passed":
         raise typer.Exit(1)

@@ -1,30 +1,41 @@
 """One registered model: its two aliases, its earlier champions, and what is recorded on its versions."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from earlycall.errors import InputError, StoredFormatError
+from earlycall.registry.limits import Limits
+from earlycall.registry.records import GateRecord, LimitsRecord, Record, read_record
 from earlycall.registry.store import is_absent, open_store
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 VERDICT, REASON, EARLIER = "earlycall.verdict", "earlycall.reason", "earlycall.earlier_champions"
+GATE_RECORD, LIMITS, SUMMARY = "earlycall.contest", "earlycall.limits", "earlycall.summary"
 MAX_EARLIER = 100
+_OUR_DESCRIPTION = r"@champion is version \d+\.( Limits: [^\n]* ms a decision\.)?"
+
+
+def is_registered(name: str) -> bool:
+    try:
+        open_store(create=False).get_registered_model(name)
+    except MlflowException as error:
+        if not is_absent(error):
+            raise
+        return False
+    return True
 
 
 class RegisteredModel:
     def __init__(self, name: str) -> None:
         self.client, self.name = open_store(create=False), name
-        try:
-            self.client.get_registered_model(name)
-        except MlflowException as error:
-            if not is_absent(error):
-                raise
+        if not is_registered(name):
             names = ", ".join(model.name for model in self.client.search_registered_models(max_results=20))
             raise InputError(
                 f"the MLflow store has no model called {name!r}. It has: {names or 'none; check MLFLOW_TRACKING_URI'}"
-            ) from error
+            )
 
     def uri(self, version: int) -> str:
         return f"models:/{self.name}/{version}"
@@ -61,13 +72,38 @@ class RegisteredModel:
     def tag(self, version: int, key: str, value: str) -> None:
         self.client.set_model_version_tag(self.name, str(version), key, value)
 
-    def record(self, version: int, verdict: str, reason: str) -> None:
+    def read(self, version: int, key: str, kind: type[Record]) -> Record | None:
+        text = self.get(version).tags.get(key)
+        return None if text is None else read_record(kind, text, f"the tag {key} on {self.uri(version)}")
+
+    def limits(self) -> Limits | None:
+        """The name's. A champion from before names had limits stands for those that it was judged by."""
+        if (champion := self.alias(CHAMPION)) is None:
+            return None
+        record = self.read(champion, LIMITS, LimitsRecord) or self.read(champion, GATE_RECORD, GateRecord)
+        return record and record.limits
+
+    def set_limits(self, champion: int, limits: Limits | None) -> None:
+        self.tag(champion, LIMITS, LimitsRecord(limits=limits).model_dump_json())
+
+    def record(self, version: int, verdict: str | None, event: str) -> str:
+        """Say what last happened to a version, before its summary. Returns the whole reason."""
         found = self.get(version)
+        reason = f"{event} {found.tags.get(SUMMARY, '')}".strip()
         # The UI shows the description most plainly, but one that a person wrote is theirs.
         if not found.description or found.description == found.tags.get(REASON):
             self.client.update_model_version(self.name, str(version), reason)
         self.tag(version, REASON, reason)
-        self.tag(version, VERDICT, verdict)
+        if verdict:
+            self.tag(version, VERDICT, verdict)
+        return reason
+
+    def describe(self, champion: int, limits: Limits | None) -> None:
+        """On the registered model's own page."""
+        present = self.client.get_registered_model(self.name).description
+        if not present or re.fullmatch(_OUR_DESCRIPTION, present):
+            text = f"@{CHAMPION} is version {champion}." + (f" Limits: {limits}." if limits else "")
+            self.client.update_registered_model(self.name, text)
 
     def earlier_champions(self, champion: int) -> list[int]:
         """Oldest first. Each champion carries the whole list, so moving the alias changes both in one write."""
@@ -77,11 +113,20 @@ class RegisteredModel:
         return [int(version) for version in versions]
 
     def crown(
-        self, version: int, earlier: Sequence[int], verdict: str, reason: str, require_lease: Callable[[], None]
-    ) -> None:
+        self,
+        version: int,
+        earlier: Sequence[int],
+        limits: Limits | None,
+        verdict: str,
+        event: str,
+        require_lease: Callable[[], None],
+    ) -> str:
         """Call under the lock. Until the alias moves, nothing that is written here has any effect."""
         self.tag(version, EARLIER, " ".join(map(str, earlier[-MAX_EARLIER:])))
-        self.record(version, "pending", reason)
+        self.set_limits(version, limits)
+        reason = self.record(version, "pending", event)
         require_lease()
         self.set_alias(CHAMPION, version)
         self.tag(version, VERDICT, verdict)
+        self.describe(version, limits)
+        return reason

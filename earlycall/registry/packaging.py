@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
-from mlflow.models.model import ModelInfo
+from mlflow.models.model import Model, ModelInfo
 
 import earlycall
 from earlycall.backbones import backbone_entry_point
+from earlycall.model_uri import is_model_uri
 from earlycall.registry.store import fetch, open_store, store_errors
 from earlycall.serving.wire import EXAMPLE
 from earlycall.stopping.predictor import Predictor
@@ -25,22 +26,41 @@ NOT_FOR_SERVING = {"optuna", "typer"}
 FOR_THE_JUDGE = ("torch", "transformers", "peft", "safetensors")
 
 
+class _Flavours:
+    """What MLflow takes for a flavour's module: a pyfunc that also says when it holds LightGBM's trees.
+
+    Only for that flavour does `mlflow models build-docker` add libgomp, without which LightGBM does not load.
+    """
+
+    @staticmethod
+    def save_model(path: Path | str, mlflow_model: Model, **arguments: Any) -> None:
+        folder = Path(arguments["artifacts"]["predictor"])
+        if mlflow_model.metadata is None:
+            mlflow_model.metadata = arguments.pop("metadata")
+        if mlflow_model.metadata["backbone"] == "lightgbm":
+            first = [
+                f"artifacts/predictor/{file.relative_to(folder).as_posix()}" for file in folder.glob("*/head-0.txt")
+            ]
+            mlflow_model.add_flavor("lightgbm", lgb_version=version("lightgbm"), data=min(first, default=None))
+        mlflow.pyfunc.save_model(path, mlflow_model=mlflow_model, **arguments)
+
+
 def log_predictor(predictor: Predictor, *, registered_name: str | None) -> ModelInfo:
     """Log under the active run, if there is one. With a name, `registered_model_version` is the new version."""
     open_store()
     with _model_arguments(predictor) as arguments, store_errors("log the model"):
-        return mlflow.pyfunc.log_model(name="predictor", registered_model_name=registered_name, **arguments)
+        return Model.log(None, _Flavours, name="predictor", registered_model_name=registered_name, **arguments)
 
 
 def save_pyfunc(predictor: Predictor, folder: Path | str) -> None:
     """Write a new folder for `mlflow models serve -m`. No MLflow store is involved."""
     with _model_arguments(predictor) as arguments, store_errors("save the model"):
-        mlflow.pyfunc.save_model(folder, **arguments)
+        _Flavours.save_model(folder, Model(), **arguments)
 
 
 def load_predictor(uri: Path | str) -> Predictor:
     """Open a folder or an MLflow model URI with the installed earlycall. The model's copy of the code is not run."""
-    if not re.match(r"\w{2,}:/", str(uri)):
+    if not is_model_uri(uri):
         return Predictor.load(Path(uri).expanduser())
     with tempfile.TemporaryDirectory() as folder:
         return Predictor.load(fetch(str(uri), folder))

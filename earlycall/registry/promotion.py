@@ -1,23 +1,24 @@
 """Moves @champion: through the gate, by force, or back."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
-from pydantic import BaseModel
-
-from earlycall.errors import EarlycallError, InputError, StoredFormatError, require_format
-from earlycall.registry.aliases import CHALLENGER, CHAMPION, RegisteredModel
-from earlycall.registry.gate import Figures, Limits, decide, explain
+from earlycall.errors import EarlycallError, InputError
+from earlycall.registry.aliases import CHALLENGER, CHAMPION, GATE_RECORD, SUMMARY, RegisteredModel, is_registered
+from earlycall.registry.evidence import Finding, against_limits
+from earlycall.registry.figures import AnyFigures
+from earlycall.registry.gate import decide, describe, gain_over, standing
+from earlycall.registry.limits import Limits, as_options
 from earlycall.registry.lock import locked
 from earlycall.registry.packaging import load_predictor
+from earlycall.registry.records import GateRecord
 from earlycall.registry.store import store_errors
 from earlycall.stopping.predictor import Predictor
+from earlycall.stopping.settings import NO_BACKBONE, Recipe
 
-GATE_RECORD = "earlycall.contest"
-FORMAT = 1
-ALREADY = "It is the champion already."
+_ALREADY = "It is the champion already."
 
 
 @dataclass(frozen=True)
@@ -29,30 +30,39 @@ class Verdict:
     reason: str
     champion: int | None
     """The champion afterwards."""
-    figures: Figures | None = None
+    figures: AnyFigures | None = None
+    finding: Finding = "passed"
+    """The gate's answer, which may be no for the champion itself. Force and rollback always pass."""
+    advice: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         if self.champion == self.version:
-            return f"{self.name}@{CHAMPION} is version {self.version}. {self.reason}"
-        stays = f"the champion is still version {self.champion}" if self.champion else "there is no champion"
-        return f"Version {self.version} of {self.name} was not promoted, and {stays}. {self.reason}"
+            outcome = f"{self.name}@{CHAMPION} is version {self.version}."
+        else:
+            stays = f"the champion is still version {self.champion}" if self.champion else "there is no champion"
+            outcome = f"Version {self.version} of {self.name} was not promoted, and {stays}."
+        return "\n".join([f"{outcome} {self.reason}", *self.advice])
 
 
-class GateRecord(BaseModel):
-    """What the gate saw, kept on the challenger's version."""
-
-    format: int = FORMAT
-    limits: Limits
-    figures: Figures
-    champion: int | None
-    champion_figures: Figures | None
+@store_errors("read the model's limits")
+def limits_of(name: str) -> Limits | None:
+    """The limits that a new champion of this name must meet. None until one has passed the gate."""
+    return RegisteredModel(name).limits() if is_registered(name) else None
 
 
 @store_errors("promote the model")
-def promote(name: str, version: int | str | None, limits: Limits, measure: Callable[[Predictor], Figures]) -> Verdict:
+def promote(
+    name: str,
+    version: int | str | None,
+    limits: Limits,
+    measure: Callable[[Predictor], AnyFigures],
+    *,
+    loosen: bool = False,
+) -> Verdict:
     """Make a version @challenger, and @champion if it passes the gate. None means the present challenger.
 
-    `measure` must replay every predictor on the same held-out runs.
+    `measure` must replay every predictor on the same held-out runs, under the same conditions. Where the name's own
+    limits are stricter they apply, unless `loosen` is given.
     """
     model = RegisteredModel(name)
     version = model.resolve(version)
@@ -60,51 +70,69 @@ def promote(name: str, version: int | str | None, limits: Limits, measure: Calla
     with locked(model.client, name):
         model.set_alias(CHALLENGER, version)
     figures = measure(challenger)
+    model.tag(version, SUMMARY, describe(method_of(challenger.recipe), figures))
     # Measuring takes minutes, so it holds no lock, and starts again if another promotion gets in first.
-    while (champion := model.alias(CHAMPION)) != version:
+    while True:
+        champion, theirs = model.alias(CHAMPION), None
         try:
-            theirs = None if champion is None else measure(load_predictor(model.uri(champion)))
+            if champion is not None and champion != version:
+                theirs = measure(load_predictor(model.uri(champion)))
         except EarlycallError as error:
-            reason = f"The champion could not be measured ({error}). `earlycall promote --force` replaces it."
+            event = f"The champion could not be measured ({error}). `earlycall promote --force` replaces it."
             with locked(model.client, name):
-                model.record(version, "rejected", reason)
-            return Verdict(name, version, False, reason, champion, figures)
-        judged = GateRecord(limits=limits, figures=figures, champion=champion, champion_figures=theirs)
-        if verdict := _settle(model, version, judged):
+                reason = model.record(version, "rejected", event)
+            return Verdict(name, version, False, reason, champion, figures, "rejected")
+        gain = gain_over(figures, theirs)
+        seen = GateRecord(limits=limits, figures=figures, champion=champion, champion_figures=theirs, gain=gain)
+        if verdict := _settle(model, version, seen, loosen):
             return verdict
-    return Verdict(name, version, False, f"{ALREADY} {explain(limits, figures)}", version, figures)
 
 
 @store_errors("promote the model")
-def promote_as_measured(name: str, version: int | None = None, limits: Mapping[str, Any] | None = None) -> Verdict:
+def promote_as_measured(
+    name: str, version: int | None = None, limits: Mapping[str, Any] | None = None, *, loosen: bool = False
+) -> Verdict:
     """Apply the gate to the figures recorded on a version, with any of its recorded limits replaced."""
     model = RegisteredModel(name)
     version = model.resolve(version)
-    if model.alias(CHAMPION) == version:
-        return Verdict(name, version, False, ALREADY, version)
-    if judged := _gate_record(model, version):
-        judged.limits = Limits.model_validate({**judged.limits.model_dump(), **(limits or {})})
-        load_predictor(model.uri(version))
-        if verdict := _settle(model, version, judged):
+    champion, seen = model.alias(CHAMPION), model.read(version, GATE_RECORD, GateRecord)
+    remedy = "measure it with --data BENCH"
+    if seen is None and champion == version:
+        reason = f"{_ALREADY} It has no figures for the gate to judge: {remedy}."
+        return Verdict(name, version, False, reason, version, finding="too little evidence")
+    if seen:
+        named = model.limits()
+        seen.limits = (named if named and champion == version else seen.limits.at_least(named)).replace(limits or {})
+        applied = seen.limits if loosen else seen.limits.at_least(named)
+        # Who is champion matters only to another version, and only once that is within the limits.
+        if seen.champion != champion and (
+            champion in (None, version) or against_limits(applied, seen.figures).finding != "passed"
+        ):
+            seen.champion, seen.champion_figures, seen.gain = champion if champion == version else None, None, None
+        model.tag(version, SUMMARY, describe(method_of(load_predictor(model.uri(version)).recipe), seen.figures))
+        if verdict := _settle(model, version, seen, loosen):
             return verdict
     raise InputError(
         f"version {version} of {name} has no figures against the present champion: "
-        "measure it with --data BENCH, or skip the gate with --force"
+        f"{remedy}, or skip the gate with --force"
     )
 
 
 @store_errors("promote the model")
 def force(name: str, version: int | None = None) -> Verdict:
-    """Skip the gate. The version must still load."""
+    """Skip the gate. The version must still load, and the name keeps its limits."""
     model = RegisteredModel(name)
     version = model.resolve(version)
-    load_predictor(model.uri(version))
+    recipe = load_predictor(model.uri(version)).recipe
     with locked(model.client, name) as require_lease:
         champion = model.alias(CHAMPION)
         if champion == version:
-            return Verdict(name, version, False, ALREADY, version)
-        reason = "It was promoted by force, without the gate."
-        model.crown(version, _succession(model, champion), "forced", reason, require_lease)
+            return Verdict(name, version, False, _ALREADY, version)
+        if SUMMARY not in model.get(version).tags:
+            model.tag(version, SUMMARY, describe(method_of(recipe), None))
+        seen = None if champion else model.read(version, GATE_RECORD, GateRecord)
+        limits, event = seen.limits if seen else model.limits(), "It was promoted by force, without the gate."
+        reason = _succeed(model, version, champion, limits, "forced", event, require_lease)
     return Verdict(name, version, True, reason, version)
 
 
@@ -119,37 +147,84 @@ def rollback(name: str) -> Verdict:
             earlier.pop()
         if champion is None or not earlier:
             raise InputError(f"{name} has no earlier champion to return to: choose one with --version N --force")
-        version, reason = earlier.pop(), f"It was restored by a rollback from version {champion}."
-        model.crown(version, earlier, "restored", reason, require_lease)
+        version, event = earlier.pop(), f"It was restored by a rollback from version {champion}."
+        reason = model.crown(version, earlier, model.limits(), "restored", event, require_lease)
         model.record(champion, "rolled back", f"It was rolled back to version {version}.")
     return Verdict(name, version, True, reason, version)
 
 
-def _settle(model: RegisteredModel, version: int, judged: GateRecord) -> Verdict | None:
-    """None if the champion is no longer the one that was measured."""
-    wins, reason = decide(judged.limits, judged.figures, judged.champion_figures)
+def method_of(recipe: Recipe) -> str:
+    backbone = "history alone" if recipe.backbone == NO_BACKBONE else recipe.backbone
+    return f"{backbone}, for a budget" if recipe.has_budget else f"{backbone}, {recipe.name} recipe"
+
+
+def _settle(model: RegisteredModel, version: int, seen: GateRecord, loosen: bool) -> Verdict | None:
+    """None if the version could win, but the champion is no longer the one that was measured."""
     with locked(model.client, model.name) as require_lease:
-        if model.alias(CHAMPION) != judged.champion:
+        champion, named = model.alias(CHAMPION), model.limits()
+        refused = {} if loosen else seen.limits.looser_than(named)
+        limits = seen.limits if loosen else seen.limits.at_least(named)
+        finding, event = standing(limits, seen.figures)
+        if finding == "passed" and champion != seen.champion:
             return None
-        model.tag(version, GATE_RECORD, judged.model_dump_json())
-        if wins:
-            model.crown(version, _succession(model, judged.champion), "promoted", reason, require_lease)
+        if champion == version:
+            reason = f"{_ALREADY} {event} {model.get(version).tags.get(SUMMARY, '')}"
+            model.set_limits(version, kept := limits if finding == "passed" else named)
+            model.describe(version, kept)
+            _keep_figures(model, version, seen)
         else:
-            model.record(version, "rejected", reason)
-    return Verdict(model.name, version, wins, reason, version if wins else judged.champion, judged.figures)
+            finding, event = decide(limits, seen.figures, seen.champion_figures, seen.gain, may_change_kind=loosen)
+            model.tag(version, GATE_RECORD, seen.model_copy(update={"limits": limits}).model_dump_json())
+            if finding == "passed":
+                reason = _succeed(model, version, champion, limits, "promoted", event, require_lease)
+            else:
+                reason = model.record(version, finding, event)
+    wins = finding == "passed" and champion != version
+    advice = () if wins else _advice(model, version, seen, finding, refused, limits)
+    return Verdict(model.name, version, wins, reason, version if wins else champion, seen.figures, finding, advice)
 
 
-def _succession(model: RegisteredModel, champion: int | None) -> list[int]:
-    return [] if champion is None else [*model.earlier_champions(champion), champion]
+def _keep_figures(model: RegisteredModel, champion: int, seen: GateRecord) -> None:
+    """The champion's latest figures, beside the record of its contest if those are unchanged."""
+    earlier = model.read(champion, GATE_RECORD, GateRecord)
+    if earlier is None or earlier.figures != seen.figures:
+        model.tag(champion, GATE_RECORD, seen.model_dump_json())
 
 
-def _gate_record(model: RegisteredModel, version: int) -> GateRecord | None:
-    text, what = model.get(version).tags.get(GATE_RECORD), f"the tag {GATE_RECORD} on {model.uri(version)}"
-    if text is None:
-        return None
-    try:
-        record = orjson.loads(text)
-        require_format(what, record["format"], FORMAT)
-        return GateRecord.model_validate(record)
-    except (ValueError, KeyError, TypeError) as error:
-        raise StoredFormatError(f"{what} is damaged: measure the version again with --data BENCH") from error
+def _succeed(
+    model: RegisteredModel,
+    version: int,
+    champion: int | None,
+    limits: Limits | None,
+    verdict: str,
+    event: str,
+    require_lease: Callable[[], None],
+) -> str:
+    earlier = [] if champion is None else [*model.earlier_champions(champion), champion]
+    reason = model.crown(version, earlier, limits, verdict, event, require_lease)
+    if champion is not None:
+        model.record(champion, None, f"It was the champion until version {version} replaced it.")
+    return reason
+
+
+def _advice(
+    model: RegisteredModel,
+    version: int,
+    seen: GateRecord,
+    finding: Finding,
+    refused: Mapping[str, float],
+    limits: Limits,
+) -> tuple[str, ...]:
+    advice, command = [], f"earlycall promote {shlex.quote(model.name)} --version {version}"
+    other_kind = type(seen.champion_figures) is not type(seen.figures)
+    if refused:
+        advice.append(
+            f"The limits of {model.name} are stricter than those asked for, and they applied: {limits}. "
+            f"To loosen them: {command} {as_options(refused)} --loosen-limits"
+        )
+    elif seen.champion_figures and other_kind and against_limits(limits, seen.figures).finding == "passed":
+        advice.append(f"Register it under another --name or, to replace the champion: {command} --loosen-limits")
+    if finding == "too little evidence" and model.alias(CHAMPION) != version:
+        uri = f"models:/{model.name}@{CHALLENGER}" if model.alias(CHALLENGER) == version else model.uri(version)
+        advice.append(f"To serve it meanwhile: mlflow models serve -m {shlex.quote(uri)} --env-manager local")
+    return tuple(advice)

@@ -9,19 +9,31 @@ from typing import Any
 import mlflow
 import orjson
 from rich import box
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from earlycall.errors import InputError
 from earlycall.experiments.replay.metrics import Metrics
-from earlycall.experiments.tracking.plots import draw_savings, new_plot
-from earlycall.experiments.tracking.tables import HEADLINE, cell, markdown_table
+from earlycall.experiments.sweep.comparison_plot import draw_comparison
+from earlycall.experiments.tracking.tables import markdown_table
+from earlycall.registry.limits import HELD
 
 FORMAT = 1
-_MAX_DESCRIPTION = 5000
-_COLUMNS = {key: key.replace("_", " ") for key in HEADLINE} | {
-    "overhead_p50_ms": "overhead (ms)",
-    "search_steps_saved": "saved in search",
+_MAX_DESCRIPTION = 7000
+_SHARE, _NUMBER = ".1%", ".2f"
+_COLUMNS = {
+    "coverage": ("coverage", _SHARE),
+    "accuracy": ("accuracy", _SHARE),
+    "steps_saved": ("steps saved", _SHARE),
+    "distortion": ("distortion (points)", _NUMBER),
+    "spent_share": ("cost spent", _SHARE),
+    "error": ("error (points)", _NUMBER),
+    "half_width": ("half-width (points)", _NUMBER),
+    "held": ("interval held", _SHARE),
+    "overhead_p50_ms": ("overhead (ms)", _NUMBER),
+    "search_steps_saved": ("saved in search", _SHARE),
+    "search_error_over_history": ("search: over history", _NUMBER),
 }
 
 
@@ -29,7 +41,8 @@ _COLUMNS = {key: key.replace("_", " ") for key in HEADLINE} | {
 class MethodComparison:
     title: str
     held_out: str
-    target: float
+    target: float | None
+    """The accuracy of halts. A comparison under a budget has none."""
     settings: dict[str, Any]
     rows: dict[str, Metrics] = field(default_factory=dict)
     curves: dict[str, list[Metrics]] = field(default_factory=dict)
@@ -41,31 +54,40 @@ class MethodComparison:
         header, rows = self._cells()
         table = Table(title=Text(self.title), box=box.SIMPLE_HEAD, padding=0, show_edge=False)
         for name in header:
-            table.add_column(name.replace(" ", "\n", 1), justify="left" if name == "method" else "right")
+            table.add_column("\n".join(name.rsplit(" ", 1)), justify="left" if name == "method" else "right")
         for row in rows:
             table.add_row(*map(Text, row))
         return [table, *map(Text, self._remarks())]
 
+    def show(self) -> None:
+        table, *remarks = self.summary()
+        console = Console()
+        # A log file has no width, and a command that was wrapped cannot be pasted.
+        (console if console.is_terminal else Console(width=200)).print(table)
+        console.print(*remarks, sep="\n", soft_wrap=True)
+
     def markdown(self, gap: str = "") -> str:
         header, rows = self._cells()
         table = markdown_table([name + gap for name in header], [[_plain(name), *cells] for name, *cells in rows])
-        return "\n\n".join([f"**{_plain(self.title)}**", table, *map(_plain, self._remarks())]) + "\n"
+        # MLflow's page shows only the first lines until it is asked for more, so the figures come first.
+        parts = [*self._headline(), f"**{_plain(self.title)}**", table, *map(_plain, self._remarks())]
+        return "\n\n".join(parts) + "\n"
 
     def write(self, folder: Path) -> None:
         (folder / "comparison.md").write_text(self.markdown(), "utf-8")
         options = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY
         (folder / "comparison.json").write_bytes(orjson.dumps({"format": FORMAT, **vars(self)}, option=options))
-        figure, axes = new_plot("Savings against accuracy, on held-out runs")
-        draw_savings(axes, self.curves, self.rows, self.target)
-        figure.savefig(folder / "comparison.png")
+        targets = {"held": HELD} if self.target is None else {"accuracy": self.target}
+        draw_comparison(self.title, self.rows, self.curves, self.winner, targets).savefig(folder / "comparison.png")
 
-    def log(self, run_id: str) -> None:
+    def log(self, run_id: str, lead: str = "") -> None:
+        """`lead` is Markdown, for the start of the run's description."""
         client = mlflow.MlflowClient()
         # MLflow's page puts no space between a table's columns.
         client.set_tag(
             run_id,
             "mlflow.note.content",
-            self.markdown(gap="\N{EM SPACE}" * 2 + "\N{ZERO WIDTH SPACE}")[:_MAX_DESCRIPTION],
+            lead + self.markdown(gap="\N{EM SPACE}" * 2 + "\N{ZERO WIDTH SPACE}")[:_MAX_DESCRIPTION],
         )
         with tempfile.TemporaryDirectory() as folder:
             self.write(Path(folder))
@@ -74,13 +96,21 @@ class MethodComparison:
     def _cells(self) -> tuple[list[str], list[list[str]]]:
         keys = [key for key in _COLUMNS if any(key in figures for figures in self.rows.values())]
         rows = [
-            [f"{name} (winner)" if name == self.winner else name, *(cell(key, figures.get(key)) for key in keys)]
+            [f"{name} (winner)" if name == self.winner else name, *(_cell(key, figures.get(key)) for key in keys)]
             for name, figures in self.rows.items()
         ]
-        return ["method", *(_COLUMNS[key] for key in keys)], rows
+        return ["method", *(_COLUMNS[key][0] for key in keys)], rows
 
     def _remarks(self) -> list[str]:
-        return [f"Held out: {self.held_out}. The target accuracy is {self.target:.1%}.", *self.notes]
+        target = "" if self.target is None else f" The target accuracy is {self.target:.1%}."
+        return [f"Held out: {self.held_out}.{target}", *(line for note in self.notes for line in note.splitlines())]
+
+    def _headline(self) -> list[str]:
+        if (name := self.winner or next(iter(self.rows), None)) is None:
+            return []
+        figures = self.rows[name]
+        shown = (key for key in _COLUMNS if figures.get(key) is not None and not key.startswith(("search", "overhead")))
+        return [f"**{_plain(name)}**: " + ", ".join(f"{_COLUMNS[key][0]} {_cell(key, figures[key])}" for key in shown)]
 
 
 def prepare_output(folder: Path | None) -> None:
@@ -91,6 +121,10 @@ def prepare_output(folder: Path | None) -> None:
             tempfile.TemporaryFile(dir=folder).close()
         except OSError as error:
             raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+
+
+def _cell(key: str, value: float | None) -> str:
+    return "-" if value is None else format(value, _COLUMNS[key][1])
 
 
 def _plain(text: str) -> str:

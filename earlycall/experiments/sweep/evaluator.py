@@ -1,66 +1,109 @@
-"""Fits recipes on the training side of one split, and measures them on its other side."""
+"""What a sweep asks of a recipe: how it does out of fold, and how it does on the held-out data."""
 
-from collections import Counter
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import ClassVar
 
 from earlycall.errors import InputError
+from earlycall.experiments.budget.evaluation import BudgetEvaluation
+from earlycall.experiments.replay import baselines as rules_of_thumb
 from earlycall.experiments.replay.evaluation import Evaluation, assess
+from earlycall.experiments.replay.experiment import Progress
+from earlycall.experiments.replay.metrics import Metrics
 from earlycall.experiments.replay.protocols import Split
-from earlycall.stopping.predictor import Predictor
-from earlycall.stopping.settings import Recipe
-from earlycall.stopping.submodel import Scope, Submodel
-from earlycall.stopping.thresholds import Rehearsal
-from earlycall.stopping.training import Trainer
+from earlycall.experiments.sweep.fitter import AfterFold, SplitFitter
+from earlycall.stopping.settings import NO_BACKBONE, Recipe
+
+AnyEvaluation = Evaluation | BudgetEvaluation
+
+_ORDERS = 10
 
 
-class SplitEvaluator:
-    """Recipes that differ only in their backbone share history, features and folds, and none is measured twice."""
+class Evaluator(ABC):
+    worthwhile: ClassVar[float]
+    """The lead in value over history alone for which a backbone is worth having."""
 
-    def __init__(self, split: Split, orders: int) -> None:
-        self.split, self._orders = split, orders
-        self._latest: tuple[Recipe, Trainer] | None = None
-        self._fitted: dict[str, Predictor] = {}
-        self._measured: dict[str, Evaluation] = {}
+    def __init__(self, split: Split, orders: int | None) -> None:
+        self.split, self.fitter, self._orders = split, SplitFitter(split), orders
+        self._measured: dict[str, AnyEvaluation] = {}
 
-    def rehearse(self, recipe: Recipe, after_fold: Callable[[int, float], None] | None = None) -> Rehearsal:
+    @abstractmethod
+    def rehearse(self, recipe: Recipe, after_fold: AfterFold = None) -> Metrics:
         """Out-of-fold figures, from the training side alone."""
-        return self._trainer(recipe).rehearse(recipe, self._scopes(recipe)[0], after_fold)
 
-    def rehearse_and_keep(self, recipe: Recipe) -> Rehearsal:
-        """The same, for a slow backbone that is sure to be measured later: it is then not trained again."""
-        predictor = self._fitted[recipe.model_dump_json()] = self._fit(recipe)
-        return predictor.submodels.get(self._scopes(recipe)[0], Submodel()).rehearsal
+    @abstractmethod
+    def value(self, recipe: Recipe, figures: Metrics) -> float:
+        """What a study maximises."""
 
-    def measure(self, recipe: Recipe) -> Evaluation:
-        key = recipe.model_dump_json()
-        if key not in self._measured:
-            if recipe.name == "paper" and self.split.test.runs.is_empty():
-                raise InputError("the paper recipe reads trajectories, and the held-out data has none")
-            predictor = self._fitted.pop(key, None) or self._fit(recipe)
-            self._measured[key] = assess([(self.split, predictor)], self._orders)
+    @abstractmethod
+    def history_value(self, recipe: Recipe) -> float:
+        """That of history alone, on the scale of the backbones' values."""
+
+    @abstractmethod
+    def outcome(self, recipe: Recipe, figures: Metrics) -> str:
+        """A trial's figures in a few words."""
+
+    @abstractmethod
+    def in_full(self, recipe: Recipe, baselines: bool, progress: Progress) -> AnyEvaluation:
+        """What `earlycall evaluate` would give for the winner."""
+
+    @abstractmethod
+    def _assess(self, recipe: Recipe) -> AnyEvaluation: ...
+
+    def confirms(self, tuned: Recipe, untuned: Recipe) -> bool:
+        """Whether a tuned planner is to be used. Threshold halts have none."""
+        return False
+
+    def measure(self, recipe: Recipe) -> AnyEvaluation:
+        if (key := recipe.model_dump_json()) not in self._measured:
+            self._measured[key] = self._assess(recipe)
         return self._measured[key]
 
-    def reads_trajectories(self, recipe: Recipe) -> bool:
-        """False where there are too few runs for a backbone to learn from, so that all backbones are alike."""
-        folds: list[int] = []
-        self.rehearse(recipe.replace(backbone="logistic", parameters={"max_iter": 1}), lambda n, _: folds.append(n))
-        return bool(folds)
 
-    def release(self) -> None:
-        """Free the feature table."""
-        self._latest = None
+class HaltEvaluator(Evaluator):
+    """Threshold halts are worth the steps that they save within the limits."""
 
-    def _fit(self, recipe: Recipe) -> Predictor:
-        return self._trainer(recipe).fit(recipe, self._scopes(recipe))
+    worthwhile = 0.01
 
-    def _scopes(self, recipe: Recipe) -> list[Scope]:
-        """The kinds of task that the held-out side has, the commonest first. This reads no label."""
-        counts = Counter(map(self._trainer(recipe).scope, self.split.test.results["task_id"]))
-        return [scope for scope, _ in counts.most_common()]
+    def rehearse(self, recipe: Recipe, after_fold: AfterFold = None) -> Metrics:
+        rehearsal = self.fitter.main_submodel(recipe, after_fold).rehearsal
+        levels = {f"threshold_{key}": level for key, level in rehearsal.thresholds._asdict().items() if level <= 1}
+        return rehearsal.model_dump(exclude={"thresholds"}) | levels
 
-    def _trainer(self, recipe: Recipe) -> Trainer:
-        shared = recipe.replace(backbone="lightgbm", parameters={})
-        if self._latest is None or self._latest[0] != shared:
-            self.release()
-            self._latest = shared, Trainer(self.split.train, shared)
-        return self._latest[1]
+    def value(self, recipe: Recipe, figures: Metrics) -> float:
+        return figures["steps_saved"] or 0.0
+
+    def history_value(self, recipe: Recipe) -> float:
+        if recipe.name == "paper" or not recipe.use_history:
+            return 0.0
+        return self.value(recipe, self.rehearse(recipe.replace(backbone=NO_BACKBONE, parameters={})))
+
+    def outcome(self, recipe: Recipe, figures: Metrics) -> str:
+        return f"saves {self.value(recipe, figures):.1%} of steps out of fold"
+
+    def in_full(self, recipe: Recipe, baselines: bool, progress: Progress) -> Evaluation:
+        measured = self.measure(recipe)
+        assert isinstance(measured, Evaluation)
+        winner = replace(measured, baselines={}, baseline_curves={}, notes=list(measured.notes))
+        if not baselines:
+            return winner
+        same_limits = recipe.replace(backbone="lightgbm", parameters={}, use_history=True)
+        models = {
+            "history": same_limits.replace(name="default", backbone=NO_BACKBONE),
+            "paper": same_limits.replace(name="paper", families=None, threshold=0.95),
+        }
+        for name, other in models.items():
+            progress(f"measuring the {name} baseline")
+            try:
+                evaluation = self.measure(other)
+            except InputError as error:
+                winner.notes.append(f"No {name} baseline: {error}.")
+                continue
+            winner.baselines[name], winner.baseline_curves[name] = evaluation.figures, evaluation.curve
+        winner.baselines["step-cap"] = rules_of_thumb.step_cap([self.split])
+        winner.baselines["repeated-action"] = rules_of_thumb.repeated_action([self.split])
+        winner.baselines["random-subset"] = rules_of_thumb.random_subset(winner.decisions, recipe.seed)
+        return winner
+
+    def _assess(self, recipe: Recipe) -> Evaluation:
+        return assess([(self.split, self.fitter.predictor(recipe))], self._orders or _ORDERS)

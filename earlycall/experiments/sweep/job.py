@@ -4,26 +4,27 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import mlflow
 
+from earlycall.errors import InputError
 from earlycall.experiments.progress import Narrator
-from earlycall.experiments.replay.evaluation import Progress
+from earlycall.experiments.replay.experiment import Progress
 from earlycall.experiments.sweep import runs, standings
 from earlycall.experiments.sweep.comparison import MethodComparison, prepare_output
-from earlycall.experiments.sweep.evaluator import SplitEvaluator
-from earlycall.experiments.sweep.held_out import SweepSplit
-from earlycall.experiments.sweep.promotion import register_and_promote
+from earlycall.experiments.sweep.cross_fit import CrossFit
+from earlycall.experiments.sweep.preparation import PreparedSweep, prepare
+from earlycall.experiments.sweep.promotion import pass_gate, register
 from earlycall.experiments.sweep.search import Search, Trial
 from earlycall.experiments.sweep.settings import Sweep
-from earlycall.experiments.sweep.storage import open_storage, storage_errors, storage_url
+from earlycall.experiments.sweep.standings import Standing
+from earlycall.experiments.sweep.storage import storage_errors, storage_url
 from earlycall.experiments.tracking.evaluations import log_evaluation
 from earlycall.registry import Verdict
+from earlycall.registry.aliases import CHALLENGER, RegisteredModel
+from earlycall.registry.gate import standing
 from earlycall.registry.store import store_errors
-from earlycall.stopping.dataset import Dataset
-from earlycall.stopping.settings import NO_BACKBONE
-from earlycall.trajectories.folder import BenchmarkFolder
+from earlycall.stopping.settings import NO_BACKBONE, Recipe
 
 
 @dataclass(frozen=True)
@@ -31,134 +32,147 @@ class SweepResult:
     run_id: str
     comparison: MethodComparison
     verdict: Verdict | None
-
-
-@dataclass(frozen=True)
-class _Plan:
-    sweep: Sweep
-    dataset: Dataset
-    held_out: SweepSplit
-    evaluator: SplitEvaluator
-    searches: list[Search]
-    notes: list[str]
+    """On the budget model, where one was registered in place of threshold halts."""
 
 
 def sweep_folder(folder: Path, sweep: Sweep, out: Path | None = None) -> SweepResult:
-    name, narrate = sweep.model_name(BenchmarkFolder(folder).name), Narrator()
+    narrate = Narrator()
     prepare_output(out)
-    plan = _plan(folder, sweep, narrate)
-    sweep, dataset, evaluator = plan.sweep, plan.dataset, plan.evaluator
-    title = f"{dataset.name}: {sweep.recipe.name} recipe, {plan.held_out.protocol}"
-    settings = _settings(plan)
-    comparison = MethodComparison(title, evaluator.split.name, sweep.recipe.accuracy, settings, notes=plan.notes)
-    with runs.parent_run(f"sweep {title}", dataset) as parent, storage_errors(storage_url(sweep.storage)):
-        entries = _compete(plan, parent, narrate)
-        winner = standings.choose_winner(entries, sweep.max_overhead_ms, comparison.notes.append)
-        standings.add_entries(comparison, entries)
-        comparison.winner, comparison.curves[winner.label] = winner.label, winner.evaluation.curve
-        comparison.notes += ["The winner was chosen in the search, which never saw the held-out data."]
-        comparison.notes += winner.evaluation.notes
-        evaluation = replace(winner.evaluation, baselines={}, baseline_curves={})
-        if sweep.baselines:
-            standings.add_baselines(comparison, evaluation, evaluator, narrate)
-        log_evaluation(parent, evaluation, settings | runs.recipe_settings(evaluation.recipe))
-        runs.log_search_figures(parent, winner.trial)
-        mlflow.set_tag("winner", winner.label)
-        verdict = None
-        try:
-            if sweep.registers:
-                verdict, remarks = register_and_promote(
-                    name, dataset, evaluation.recipe, plan.held_out, evaluator, sweep.max_overhead_ms, narrate
-                )
-                comparison.notes += [str(verdict), *remarks]
-                mlflow.set_tags({"model_version": verdict.version, "promoted": verdict.promoted})
-        finally:
-            if out:
-                comparison.write(out)
-            comparison.log(parent)
-    return SweepResult(parent, comparison, verdict)
+    prepared = prepare(folder, sweep, narrate)
+    result = _run(prepared, out, narrate)
+    share, refused = prepared.sweep.fallback_share, result.verdict
+    halts_on_known_tasks = not sweep.recipe.has_budget and prepared.held_out.protocol == "new-agent"
+    if not (share and halts_on_known_tasks and refused and refused.champion is None):
+        return result
+    narrate(f"threshold halts were not promoted, so trying a budget model at {share:.0%} of the cost")
+    recipe = Recipe(share=share, seed=sweep.recipe.seed)
+    changes = {"recipe": recipe, "backbones": (NO_BACKBONE,), "judge": False, "parameters": {}, "orders": None}
+    try:
+        fallback = prepare(folder, sweep.model_copy(update=changes), narrate, prepared.dataset)
+        other = _run(fallback, None, narrate, only_if_within_limits=True)
+    except InputError as error:
+        outcome, verdict = f"It could not be made: {error}.", None
+    else:
+        outcome, verdict = other.comparison.notes[-1], other.verdict
+    if verdict:
+        RegisteredModel(prepared.name).set_alias(CHALLENGER, refused.version)
+    result.comparison.notes.append(f"A budget model, for `earlycall plan`, was tried in its place. {outcome}")
+    _publish(result.run_id, result.comparison, out, runs.link_version([], refused))
+    return replace(result, verdict=verdict or refused)
 
 
 def work_on_folder(folder: Path, sweep: Sweep) -> None:
     """Run trials for the sweep that has the same data, settings and storage, until none is left to start."""
     narrate = Narrator()
-    plan = _plan(folder, sweep, narrate)
+    prepared = prepare(folder, sweep, narrate)
     with storage_errors(storage_url(sweep.storage)), store_errors("log to MLflow"):
-        for search in plan.searches:
-            search.run(partial(_report, search, narrate), wait=False)
+        for search in prepared.searches:
+            search.run(partial(_report, prepared, search, narrate), wait=False)
     narrate("no trial is left to start")
 
 
-def _plan(folder: Path, sweep: Sweep, narrate: Narrator) -> _Plan:
-    notes: list[str] = []
+def _run(
+    prepared: PreparedSweep, out: Path | None, narrate: Progress, *, only_if_within_limits: bool = False
+) -> SweepResult:
+    sweep, dataset, evaluator = prepared.sweep, prepared.dataset, prepared.evaluator
+    title = f"{dataset.name}: {_aim(sweep.recipe)}, {prepared.held_out.protocol}"
+    target = None if sweep.recipe.has_budget else sweep.recipe.accuracy
+    comparison = MethodComparison(title, evaluator.split.name, target, prepared.settings, notes=prepared.notes)
+    with runs.parent_run(f"sweep {title}", dataset) as parent, storage_errors(storage_url(sweep.storage)):
+        winner, entries, run_ids = _compete(prepared, parent, narrate)
+        _compare(prepared, winner, entries, comparison, parent, narrate)
+        verdict, link = None, ""
+        try:
+            if sweep.registers:
+                recipe = winner.recipe.replace(mid_run_halts=sweep.recipe.mid_run_halts)
+                evidence = CrossFit(dataset, prepared.held_out, (), recipe, narrate, evaluator.fitter)
+                if only_if_within_limits:
+                    finding, reason = standing(sweep.limits, evidence.measure(recipe))
+                    if finding != "passed":
+                        comparison.notes.append(f"It was not registered. {reason}")
+                        return SweepResult(parent, comparison, None)
+                narrate("fitting the winner on all the data")
+                evaluator.fitter.release()
+                version = register(prepared.name, dataset, recipe, prepared.held_out)
+                verdict = pass_gate(prepared.name, version, sweep.limits, evidence, loosen=sweep.loosen_limits)
+                comparison.notes.append(str(verdict))
+                link = runs.link_version([parent, run_ids[winner.label]], verdict)
+        finally:
+            runs.mark_winner(run_ids[winner.label], link)
+            _publish(parent, comparison, out, link)
+    return SweepResult(parent, comparison, verdict)
 
-    def note(message: str) -> None:
-        notes.append(message)
-        narrate(message)
 
-    url, sweep = storage_url(sweep.storage), sweep.settled(note)
-    BenchmarkFolder(folder)
-    runs.check_store()
-    storage = open_storage(url, sweep.heartbeat)
-    # With text whatever the recipe: the paper baseline reads it, and so may the champion.
-    dataset = narrate.load(folder, text=True)
-    held_out = SweepSplit.choose(dataset, sweep.protocol, sweep.hold_out, sweep.recipe.seed)
-    evaluator = SplitEvaluator(held_out.split(dataset), sweep.orders)
-    narrate(f"holding out {evaluator.split.name} ({held_out.protocol})")
-    budgets = {backbone: sweep.budget(backbone) for backbone in sweep.backbones}
-    if not evaluator.reads_trajectories(sweep.recipe):
-        advice = " With few agents, --protocol new-task can learn from theirs." * (not dataset.runs.is_empty())
-        note(f"The training data has too few runs for a backbone, so the model is task history alone.{advice}")
-        budgets = {NO_BACKBONE: 1}
-    with storage_errors(url):
-        searches = [Search(storage, evaluator, held_out, sweep.untuned(name), n) for name, n in budgets.items()]
-    for search in searches:
-        earlier = sum(trial.state != "lost" for trial in search.trials())
-        narrate(f"study {search.study.study_name}: {earlier} of {budgets[search.backbone]} trials are done")
-    return _Plan(sweep, dataset, held_out, evaluator, searches, notes)
-
-
-def _compete(plan: _Plan, parent: str, progress: Progress) -> list[standings.Standing]:
-    entries = []
+def _compete(
+    prepared: PreparedSweep, parent: str, progress: Progress
+) -> tuple[Standing, list[Standing], dict[str, str]]:
+    """The winner, all the standings, and the run of each by its label."""
+    entries, run_ids, searches, evaluator = [], {}, prepared.searches, prepared.evaluator
     with ExitStack() as stack:
-        children = {search: stack.enter_context(runs.child_run(parent, search.backbone)) for search in plan.searches}
+        children = {search: stack.enter_context(runs.child_run(parent, search.label)) for search in searches}
         for search, child in children.items():
             runs.gather_trials(search, child)
         # There is no use in waiting for another worker's trial while some backbone has trials left to start.
         for wait in (False, True):
-            for search in plan.searches:
-                search.run(partial(_report, search, progress), wait=wait)
+            for search in searches:
+                search.run(partial(_report, prepared, search, progress), wait=wait)
+        tuned = standings.choose_planner(searches, evaluator, prepared.notes.append)
+        plan_settings = tuned or prepared.sweep.recipe.plan_settings
         for search, child in children.items():
             runs.log_missing_trials(search, child)
-            *untuned, best = standings.enter(search, plan.evaluator, progress)
-            _log_entry(child, best, plan)
+            *untuned, best = standings.enter(search, evaluator, plan_settings, progress)
+            run_ids[best.label] = _log_entry(child, best, prepared)
             for entry in untuned:
                 with runs.child_run(parent, entry.label) as run_id:
-                    _log_entry(run_id, entry, plan)
+                    run_ids[entry.label] = _log_entry(run_id, entry, prepared)
             entries += [*untuned, best]
-    return entries
+    if skipped := [search.label for search in searches if search.was_left_untuned()]:
+        prepared.notes.append(
+            f"Not tuned, being no better than history alone: {', '.join(skipped)}. --trials tunes all."
+        )
+    limit = prepared.sweep.limits.max_overhead_ms
+    return standings.choose_winner(entries, plan_settings, evaluator, limit, prepared.notes.append), entries, run_ids
 
 
-def _log_entry(run_id: str, entry: standings.Standing, plan: _Plan) -> None:
+def _compare(
+    prepared: PreparedSweep,
+    winner: Standing,
+    entries: list[Standing],
+    comparison: MethodComparison,
+    parent: str,
+    progress: Progress,
+) -> None:
+    """Fill in the comparison, and log the winner's figures on the sweep's own run."""
+    evaluation = prepared.evaluator.in_full(winner.recipe, prepared.sweep.baselines, progress)
+    standings.add_entries(comparison, entries)
+    comparison.winner, comparison.curves[winner.label] = winner.label, evaluation.curve
+    standings.add_baselines(comparison, evaluation)
+    comparison.notes += ["The winner was chosen in the search, which never saw the held-out data.", *evaluation.notes]
+    log_evaluation(parent, evaluation, prepared.settings | runs.recipe_settings(evaluation.recipe))
+    runs.log_search_figures(parent, winner.trial)
+    mlflow.set_tag("winner", winner.label)
+
+
+def _publish(run_id: str, comparison: MethodComparison, out: Path | None, link: str) -> None:
+    if out:
+        comparison.write(out)
+    comparison.log(run_id, link)
+
+
+def _log_entry(run_id: str, entry: Standing, prepared: PreparedSweep) -> str:
     mlflow.MlflowClient().update_run(run_id, name=entry.label)
-    settings = _settings(plan) | runs.recipe_settings(entry.evaluation.recipe) | {"best_trial": entry.trial.number}
+    settings = prepared.settings | runs.recipe_settings(entry.recipe) | {"best_trial": entry.trial.number}
     log_evaluation(run_id, entry.evaluation, settings)
     runs.log_search_figures(run_id, entry.trial)
+    return run_id
 
 
-def _report(search: Search, progress: Progress, trial: Trial) -> None:
+def _report(prepared: PreparedSweep, search: Search, progress: Progress, trial: Trial) -> None:
     runs.log_trial(search, trial)
-    result = "pruned" if trial.state == "pruned" else f"saves {trial.merit[0]:.1%} of steps out of fold"
-    progress(f"{search.backbone} trial {trial.number}: {result}")
+    result = "pruned" if trial.state == "pruned" else prepared.evaluator.outcome(search.recipe(trial), trial.figures)
+    progress(f"{search.label} trial {trial.number}: {result}")
 
 
-def _settings(plan: _Plan) -> dict[str, Any]:
-    shared = runs.recipe_settings(plan.sweep.recipe)
-    return {
-        **{key: value for key, value in shared.items() if key not in ("backbone", "parameters")},
-        **plan.sweep.model_dump(include={"backbones", "trials", "judge_trials", "orders", "max_overhead_ms"}),
-        "protocol": plan.held_out.protocol,
-        "hold_out": plan.held_out.agents,
-        "benchmark": plan.dataset.name,
-        "data_fingerprint": plan.dataset.fingerprint,
-    }
+def _aim(recipe: Recipe) -> str:
+    wording = {"share": "{:.0%} of the cost", "budget_usd": "${:,.2f} an agent", "precision": "a half-width of {:.1%}"}
+    return " or ".join(wording[name].format(value) for name, value in recipe.limits.items()) or f"{recipe.name} recipe"

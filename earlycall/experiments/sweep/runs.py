@@ -2,18 +2,21 @@
 
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
+from urllib.parse import quote
 
 import mlflow
+from mlflow.entities import RunTag
 from mlflow.exceptions import MlflowException
-from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NOTE
 
 from earlycall.errors import InputError
 from earlycall.experiments.sweep.search import Search, Trial
 from earlycall.experiments.tracking.evaluations import log_figures, log_settings, tracked_run
-from earlycall.registry.store import is_absent, open_store, store_errors
+from earlycall.registry import Verdict
+from earlycall.registry.store import is_absent, mark_as_training, open_store, store_errors
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.settings import Recipe
 
@@ -21,14 +24,8 @@ _BACKBONE_RUN = "mlflow_run"
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "lost": "FAILED"}
 
 
-def hide_download_bars() -> None:
-    """MLflow draws one for each copy of a model, which floods a log file."""
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-
-
 def check_store() -> None:
     """Fail before the work, not after it, if the results could not be logged."""
-    hide_download_bars()
     client = open_store()
     if run_id := os.environ.get("MLFLOW_RUN_ID"):
         with store_errors("find the run that `mlflow run` made (a SQLite MLFLOW_TRACKING_URI needs an absolute path)"):
@@ -39,6 +36,7 @@ def check_store() -> None:
 def parent_run(name: str, dataset: Dataset) -> Iterator[str]:
     with store_errors("log to MLflow"), tracked_run(name, dataset) as run_id:
         mlflow.set_tag("measured_on", "held-out")
+        mark_as_training(mlflow.get_run(run_id).info.experiment_id)
         yield run_id
 
 
@@ -50,6 +48,24 @@ def child_run(parent: str, name: str) -> Iterator[str]:
         status = "FINISHED"
     finally:
         _end(run_id, status)
+
+
+def link_version(run_ids: Iterable[str], verdict: Verdict) -> str:
+    """Tag these runs with the version that was registered. Returns a link to its page, as Markdown."""
+    client = mlflow.MlflowClient()
+    tags = {"registered_model": verdict.name, "model_version": verdict.version, "promoted": verdict.promoted}
+    for run_id in run_ids:
+        client.log_batch(run_id, tags=[RunTag(key, str(value)) for key, value in tags.items()])
+    status = "promoted" if verdict.promoted else verdict.finding
+    return (
+        f"[Version {verdict.version}](#/models/{quote(verdict.name, safe='')}/versions/{verdict.version}): {status}. "
+    )
+
+
+def mark_winner(run_id: str, link: str) -> None:
+    client = mlflow.MlflowClient()
+    client.set_tag(run_id, "is_winner", "True")
+    client.set_tag(run_id, MLFLOW_RUN_NOTE, f"{link}This is the sweep's winner.")
 
 
 def recipe_settings(recipe: Recipe) -> dict[str, Any]:
@@ -100,7 +116,7 @@ def log_missing_trials(search: Search, run_id: str) -> None:
 def _log_trial(parent: str, search: Search, trial: Trial) -> None:
     remark = f" ({trial.state})" if trial.state != "complete" else " (untuned)" if trial.untuned else ""
     tags = {"measured_on": "out-of-fold", "trial": str(trial.number), "trial_state": trial.state}
-    run_id = _create_child(parent, f"{search.backbone} trial {trial.number}{remark}", tags, trial.began)
+    run_id = _create_child(parent, f"{search.label} trial {trial.number}{remark}", tags, trial.began)
     log_settings(run_id, recipe_settings(search.recipe(trial)))
     log_figures(run_id, trial.figures)
     log_search_figures(run_id, trial)

@@ -16,12 +16,15 @@ from pydantic import BaseModel
 from earlycall import __version__
 from earlycall.backbones import backbone_class
 from earlycall.backbones.heads import TwoHeads
+from earlycall.experiments.replay.methods import method_name
 from earlycall.experiments.replay.metrics import Metrics
-from earlycall.experiments.sweep.evaluator import SplitEvaluator
+from earlycall.experiments.sweep.evaluator import Evaluator
 from earlycall.experiments.sweep.held_out import SweepSplit
+from earlycall.planning import PlanSettings
 from earlycall.stopping.settings import NO_BACKBONE, Recipe
 
 _RANDOM_TRIALS = 5
+_FRUITLESS_TRIALS = 5
 _POLL_SECONDS = 1.0
 
 
@@ -29,28 +32,40 @@ class Trial(BaseModel):
     number: int
     untuned: bool
     parameters: dict[str, Any]
+    """The backbone's or, with no backbone, the planner's."""
     state: Literal["complete", "pruned", "lost"] = "lost"
     figures: Metrics = {}
     """Out of fold. A pruned trial has only the log loss of the folds that it reached."""
     began: float
     ended: float | None = None
+    value: float = 0.0
+    """What the study maximises; see `Evaluator.value`."""
 
     @property
     def merit(self) -> tuple[float, float]:
-        """Steps saved. Many trials halt the very same runs, and the better probabilities then decide."""
+        """Many trials halt the very same runs, and the better probabilities then decide."""
         loss = self.figures.get("log_loss")
-        return self.figures["steps_saved"] or 0.0, -np.inf if loss is None else -loss
+        return self.value, -np.inf if loss is None else -loss
 
 
 class Search:
     def __init__(
-        self, storage: RDBStorage, evaluator: SplitEvaluator, held_out: SweepSplit, untuned: Recipe, budget: int
+        self,
+        storage: RDBStorage,
+        evaluator: Evaluator,
+        held_out: SweepSplit,
+        untuned: Recipe,
+        most_trials: int,
+        bar: float | None = None,
     ) -> None:
-        self.untuned, self.backbone = untuned, untuned.backbone
-        self._evaluator, self._budget, self._grace = evaluator, budget, storage.grace_period or 0
+        """With a `bar`, tuning starts only if the untuned trial's value reaches it, and ends once it is fruitless."""
+        self.untuned, self.backbone, self.most_trials = untuned, untuned.backbone, most_trials
+        self._evaluator, self._bar, self._grace = evaluator, bar, storage.grace_period or 0
+        self._tuned = "plan_settings" if self.backbone == NO_BACKBONE else "parameters"
+        self.label = method_name("history") if self.backbone == NO_BACKBONE else self.backbone
         self._unstarted: dict[int, float] = {}
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        # Trials are comparable only if all of this is the same. The budget may differ, which extends a study.
+        # Trials are comparable only if all of this is the same. The number of trials may differ, which extends a study.
         data = evaluator.split.train
         identity = f"{__version__} {data.fingerprint} {held_out.model_dump_json()} {untuned.model_dump_json()}"
         self.study = optuna.create_study(
@@ -58,15 +73,15 @@ class Search:
             study_name=f"earlycall-{self.backbone}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}",
             direction="maximize",
             sampler=optuna.samplers.TPESampler(),
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=1),
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=1, n_warmup_steps=1),
             load_if_exists=True,
         )
 
     def run(self, report: Callable[[Trial], None], *, wait: bool) -> None:
-        """Run trials until the budget is taken. With `wait`, see others' trials end, and replace those that die."""
+        """Run trials until none is left to start. With `wait`, see others' trials end, and replace those that die."""
         while True:
             trials = self._living_trials()
-            if len(trials) < self._budget or not any(map(_is_untuned, trials)):
+            if not any(map(_is_untuned, trials)) or (len(trials) < self.most_trials and self._is_worth_tuning()):
                 self._run_one(report)
             elif wait and any(trial.state == TrialState.RUNNING for trial in trials):
                 time.sleep(_POLL_SECONDS)
@@ -82,7 +97,23 @@ class Search:
         ]
 
     def recipe(self, trial: Trial) -> Recipe:
-        return self.untuned.replace(parameters=trial.parameters)
+        return self.untuned.replace(**{self._tuned: trial.parameters})
+
+    def best(self) -> Trial:
+        return max((trial for trial in self.trials() if trial.state == "complete"), key=lambda trial: trial.merit)
+
+    def was_left_untuned(self) -> bool:
+        """Whether it was passed over for not reaching the bar."""
+        return self._bar is not None and all(trial.untuned for trial in self.trials()) and self.best().value < self._bar
+
+    def _is_worth_tuning(self) -> bool:
+        if self._bar is None:
+            return True
+        ended = [trial for trial in self.trials() if trial.state != "lost"]
+        if not any(trial.untuned and trial.value >= self._bar for trial in ended):
+            return False
+        best = self.best().number
+        return sum(trial.number > best for trial in ended) < _FRUITLESS_TRIALS
 
     def _living_trials(self) -> list[optuna.trial.FrozenTrial]:
         with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
@@ -105,7 +136,7 @@ class Search:
     def _objective(self, trial: optuna.Trial, report: Callable[[Trial], None]) -> float:
         earlier = [t for t in self.study.get_trials() if t.number < trial.number and t.state != TrialState.FAIL]
         untuned = not any(map(_is_untuned, earlier))
-        parameters = self.untuned.parameters if untuned else self._draw(trial)
+        parameters = getattr(self.untuned, self._tuned) if untuned else self._draw(trial)
         record = Trial(number=trial.number, untuned=untuned, parameters=parameters, began=time.time())
         trial.set_user_attr("trial", record.model_dump())
         recipe, losses = self.recipe(record), []
@@ -118,29 +149,27 @@ class Search:
                 raise optuna.TrialPruned
 
         try:
-            if untuned and self.backbone != NO_BACKBONE and backbone_class(self.backbone).reads_text:
-                rehearsal = self._evaluator.rehearse_and_keep(recipe)
-            else:
-                rehearsal = self._evaluator.rehearse(recipe, after_fold)
+            record.figures, record.state = self._evaluator.rehearse(recipe, after_fold), "complete"
+            record.value = self._evaluator.value(recipe, record.figures)
         except optuna.TrialPruned:
             record.state = "pruned"
-        else:
-            record.state = "complete"
-            thresholds = {f"threshold_{key}": level for key, level in rehearsal.thresholds._asdict().items()}
-            record.figures = rehearsal.model_dump(exclude={"thresholds"})
-            record.figures |= {key: level for key, level in thresholds.items() if level <= 1}
         record.figures["log_loss"] = float(np.mean(losses)) if losses else None
         record.ended = time.time()
         trial.set_user_attr("trial", record.model_dump())
         report(record)
         if record.state == "pruned":
             raise optuna.TrialPruned
-        return record.merit[0]
+        complete = [record, *(other for other in self.trials() if other.state == "complete")]
+        best = max(complete, key=lambda other: other.merit)
+        self._evaluator.fitter.keep_only(self.backbone, [self.untuned, self.recipe(best)])
+        return record.value
 
     def _draw(self, trial: optuna.Trial) -> dict[str, Any]:
         # One seed for the study would make each worker, and each resumed sweep, repeat the first draws.
         seed = int(np.random.SeedSequence([self.untuned.seed, trial.number]).generate_state(1)[0])
         self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+        if self.backbone == NO_BACKBONE:
+            return _draw_planner(trial) | self.untuned.plan_settings
         backbone, fixed = backbone_class(self.backbone), self.untuned.parameters
         parameters = backbone.suggest(trial)
         # The default recipe's heads mirror each other, so only the paper's can gain from differing.
@@ -149,6 +178,12 @@ class Search:
             drawn = backbone.suggest(cast(optuna.Trial, _FailureHead(trial)))
             parameters["failure"] = {key: value for key, value in drawn.items() if key not in fixed}
         return parameters | fixed
+
+
+def _draw_planner(trial: optuna.Trial) -> dict[str, float]:
+    return {
+        name: trial.suggest_float(name, low, high, log=low > 0) for name, (low, high) in PlanSettings.RANGES.items()
+    }
 
 
 class _FailureHead:

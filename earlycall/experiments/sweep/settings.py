@@ -10,11 +10,14 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr
 from earlycall.backbones import BUILT_IN, backbone_class
 from earlycall.errors import InputError, MissingExtraError
 from earlycall.experiments.replay.protocols import Protocol
-from earlycall.stopping.settings import Recipe
+from earlycall.registry.limits import Limits
+from earlycall.stopping.settings import NO_BACKBONE, HaltPolicy, Recipe
 
 VECTOR_BACKBONES = ("lightgbm", "logistic", "mlp")
 _EXTRAS = {"mlp": ("torch",), "judge": ("torch", "transformers", "peft")}
 _JUDGE_SAMPLE = {"cpu": {"folds": 1, "stride": 10, "max_prefixes": 1000}, "cuda": {"folds": 1}}
+_MOST_TRIALS = 12
+_FALLBACK_SHARE = 0.5
 _JUDGE_TRIALS = {"cpu": 1, "cuda": 4}
 
 
@@ -22,19 +25,24 @@ class Sweep(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     recipe: Recipe = Recipe()
-    """What every trial shares. Its backbone and parameters are what the sweep varies."""
+    """What every trial shares. The sweep varies its backbone and parameters, and under a budget its planner."""
     backbones: tuple[str, ...] = ()
-    """By default the three vector backbones, or the two that need no torch."""
+    """By default history alone and the three vector backbones, less the MLP if there is no torch."""
     judge: bool = False
     parameters: dict[str, dict[str, Any]] = {}
     """For each backbone, the parameters that are held fixed."""
-    trials: int = Field(12, ge=1, le=10_000)
+    trials: int | None = Field(None, ge=1, le=10_000)
+    """For each backbone. By default up to 12, and only while they may pay."""
     judge_trials: int | None = Field(None, ge=1, le=10_000)
     protocol: Protocol | None = None
     """By default new-agent, or new-task where there is only one agent."""
     hold_out: tuple[str, ...] = ()
-    orders: int = Field(10, ge=1, le=1000)
-    max_overhead_ms: float = Field(100.0, gt=0)
+    orders: int | None = Field(None, ge=1, le=1000)
+    max_overhead_ms: float | None = Field(None, gt=0)
+    min_saving: float | None = Field(None, ge=0, lt=1)
+    loosen_limits: bool = False
+    fallback_share: float | None = Field(None, ge=0, lt=1)
+    """For a budget model, if threshold halts give the name no champion. 0 for none."""
     baselines: bool = True
     name: str | None = None
     """The registered model. By default earlycall-<folder name>."""
@@ -43,20 +51,46 @@ class Sweep(BaseModel):
     heartbeat: int = Field(10, ge=1, le=3600)
     """Seconds between a running trial's signs of life."""
 
+    def under(self, named: Limits | None) -> Self:
+        """With the name's limits wherever none was given, so that the search aims at what the gate will ask."""
+        given, recipe = self.recipe.model_fields_set, self.recipe
+        if named and "accuracy" not in given:
+            aims = {"accuracy": named.accuracy, "max_distortion": recipe.max_distortion or named.max_distortion or None}
+            recipe = Recipe.model_validate(recipe.model_dump(exclude_unset=True) | aims)
+        named = named or Limits()
+        # Whoever sets the terms of threshold halts wants those, and not something in their place.
+        wants_halts = recipe.name == "paper" or not given.isdisjoint(HaltPolicy.model_fields)
+        defaults = {
+            "max_overhead_ms": named.max_overhead_ms,
+            "min_saving": named.min_saving,
+            "fallback_share": 0.0 if wants_halts else _FALLBACK_SHARE,
+        }
+        missing = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return self.model_copy(update={"recipe": recipe, **missing})
+
+    @property
+    def limits(self) -> Limits:
+        own = self.model_dump(include={"max_overhead_ms", "min_saving"}, exclude_none=True)
+        return Limits(accuracy=self.recipe.accuracy, max_distortion=self.recipe.distortion_budget, **own)
+
     def settled(self, note: Callable[[str], None]) -> Self:
         """With the defaults that depend on this machine filled in. What cannot work fails here, before any work."""
-        backbones = [name.lower() if name.lower() in BUILT_IN else name for name in self.backbones]
+        backbones = [name.lower() if name.lower() in (*BUILT_IN, NO_BACKBONE) else name for name in self.backbones]
         if not backbones:
             backbones = [name for name in VECTOR_BACKBONES if _installed(name)]
             if "mlp" not in backbones:
                 note("The MLP is left out, as torch is not installed: the 'mlp' extra adds it.")
         backbones = list(dict.fromkeys([*backbones, *["judge"] * self.judge]))
+        if self.recipe.has_budget or (not self.backbones and self.recipe.name == "default"):
+            others = [] if self.recipe.mid_run_halts == "off" else backbones
+            backbones = list(dict.fromkeys([*[NO_BACKBONE] * self.recipe.use_history, *others])) or backbones
         if strays := sorted(set(self.parameters) - set(backbones)):
             raise InputError(f"parameters are given for {', '.join(strays)}, but the sweep has {', '.join(backbones)}")
         for name in backbones:
             if not _installed(name):
                 raise MissingExtraError(f"The {name} backbone", name)
-            backbone_class(name)(self.parameters.get(name, {}), self.recipe.seed)
+            if self.untuned(name).backbone != NO_BACKBONE:
+                backbone_class(name)(self.parameters.get(name, {}), self.recipe.seed)
         recipe, judge_trials = self.recipe, self.judge_trials
         if "judge" in backbones:
             from earlycall.backbones.judge_network import best_device
@@ -71,11 +105,16 @@ class Sweep(BaseModel):
         recipe = recipe.replace(backbone="lightgbm", parameters={}, threshold=None)
         return self.model_copy(update={"backbones": tuple(backbones), "recipe": recipe, "judge_trials": judge_trials})
 
-    def budget(self, backbone: str) -> int:
-        return (self.judge_trials or self.trials) if backbone == "judge" else self.trials
+    def most_trials(self, backbone: str, protocol: Protocol = "new-agent") -> int:
+        # History alone has only a planner to tune, and that by replaying agents on tasks that it knows.
+        if backbone == NO_BACKBONE and not (self.recipe.has_budget and protocol == "new-agent"):
+            return 1
+        return (self.judge_trials if backbone == "judge" else None) or self.trials or _MOST_TRIALS
 
     def untuned(self, backbone: str) -> Recipe:
-        return self.recipe.replace(backbone=backbone, parameters=self.parameters.get(backbone, {}))
+        # Left to choose, a backbone that does not pay would halt nothing, and its row would only repeat history's.
+        halts = {"mid_run_halts": "on"} if self.recipe.has_budget and backbone != NO_BACKBONE else {}
+        return self.recipe.replace(backbone=backbone, parameters=self.parameters.get(backbone, {}), **halts)
 
     def model_name(self, benchmark: str) -> str:
         name = self.name or f"earlycall-{benchmark}"

@@ -1,51 +1,80 @@
-"""Measures what the searches found, and the baselines, on the held-out data; and names the winner."""
+"""Measures what the searches found on the held-out data, and names the winner."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from earlycall.errors import InputError
-from earlycall.experiments.replay import baselines
-from earlycall.experiments.replay.evaluation import Evaluation, Progress
+from earlycall.experiments.replay.experiment import Progress
+from earlycall.experiments.replay.methods import method_name
 from earlycall.experiments.sweep.comparison import MethodComparison
-from earlycall.experiments.sweep.evaluator import SplitEvaluator
+from earlycall.experiments.sweep.evaluator import AnyEvaluation, Evaluator
 from earlycall.experiments.sweep.search import Search, Trial
 from earlycall.stopping.settings import NO_BACKBONE, Recipe
-
-_BASELINE_LABELS = {"history": "history alone", "paper": "paper recipe at 0.95"}
 
 
 @dataclass(frozen=True)
 class Standing:
     label: str
     trial: Trial
-    evaluation: Evaluation
+    evaluation: AnyEvaluation
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.evaluation.recipe
 
 
-def enter(search: Search, evaluator: SplitEvaluator, progress: Progress) -> list[Standing]:
+def choose_planner(
+    searches: Sequence[Search], evaluator: Evaluator, note: Callable[[str], None]
+) -> dict[str, Any] | None:
+    """The tuned planner's settings, if they are shown to beat those that it started from."""
+    for search in searches:
+        if search.backbone == NO_BACKBONE and not all(trial.untuned for trial in search.trials()):
+            if evaluator.confirms(tuned := search.recipe(search.best()), search.untuned):
+                return tuned.plan_settings
+            note("No tuned planner beat the untuned one beyond chance on the training agents, so that one is kept.")
+    return None
+
+
+def enter(search: Search, evaluator: Evaluator, plan_settings: dict[str, Any], progress: Progress) -> list[Standing]:
     """A backbone's untuned defaults and then, if the search had a choice, its best trial."""
-    trials = search.trials()
-    complete = [trial for trial in trials if trial.state == "complete"]
-    name = _BASELINE_LABELS["history"] if search.backbone == NO_BACKBONE else search.backbone
-    chosen = {name if search.backbone == NO_BACKBONE else f"{name} untuned": next(t for t in complete if t.untuned)}
+    trials, alone = search.trials(), search.backbone == NO_BACKBONE
+    untuned = next(trial for trial in trials if trial.untuned and trial.state == "complete")
+    chosen = {search.label if alone else f"{search.label} untuned": untuned}
     if not all(trial.untuned for trial in trials):
-        chosen[f"{name} tuned"] = max(complete, key=lambda trial: trial.merit)
+        chosen[f"{search.label}, planner tuned" if alone else f"{search.label} tuned"] = search.best()
     entries = []
     for label, trial in chosen.items():
         progress(f"measuring {label} on the held-out data")
-        entries.append(Standing(label, trial, evaluator.measure(search.recipe(trial))))
+        recipe = search.recipe(trial) if alone else search.recipe(trial).replace(plan_settings=plan_settings)
+        entries.append(Standing(label, trial, evaluator.measure(recipe)))
     return entries
 
 
-def choose_winner(entries: Sequence[Standing], max_overhead_ms: float, note: Callable[[str], None]) -> Standing:
+def choose_winner(
+    entries: Sequence[Standing],
+    plan_settings: dict[str, Any],
+    evaluator: Evaluator,
+    max_overhead_ms: float,
+    note: Callable[[str], None],
+) -> Standing:
     """By out-of-fold figures. Of the held-out figures only the timing counts, which depends on no label."""
 
     def quick(entry: Standing) -> bool:
-        return (entry.evaluation.figures["overhead_p50_ms"] or 0) <= max_overhead_ms
+        return (entry.evaluation.figures.get("overhead_p50_ms") or 0) <= max_overhead_ms
 
-    best = max(entries, key=lambda entry: entry.trial.merit)
-    winner = max(entries, key=lambda entry: (quick(entry), entry.trial.merit))
+    def merit(entry: Standing) -> tuple[float, float]:
+        if entry.recipe.backbone != NO_BACKBONE:
+            return entry.trial.merit
+        # The best of several backbones is flattered by the choice, and is slower to serve.
+        return evaluator.history_value(entry.recipe) + evaluator.worthwhile, 0.0
+
+    entries = [entry for entry in entries if entry.recipe.plan_settings == plan_settings]
+    best = max(entries, key=merit)
+    winner = max(entries, key=lambda entry: (quick(entry), merit(entry)))
     if winner is not best:
         note(f"{best.label} did best in the search, but takes over {max_overhead_ms:g} ms a decision.")
+    elif winner.recipe.backbone == NO_BACKBONE and any(entry.recipe.backbone != NO_BACKBONE for entry in entries):
+        note("Reading the trajectory did not pay in the search, so the model is history alone.")
     return winner
 
 
@@ -56,30 +85,8 @@ def add_entries(comparison: MethodComparison, entries: Sequence[Standing]) -> No
         comparison.parameters[entry.label] = entry.trial.parameters
 
 
-def add_baselines(
-    comparison: MethodComparison, winner: Evaluation, evaluator: SplitEvaluator, progress: Progress
-) -> None:
-    """To the comparison, and to the winner's evaluation, under the names that `earlycall evaluate` gives them."""
-    recipe, parts = winner.recipe, [evaluator.split]
-    for name, other in _baseline_recipes(recipe).items():
-        progress(f"measuring the {name} baseline")
-        try:
-            evaluation = evaluator.measure(other)
-        except InputError as error:
-            comparison.notes.append(f"No {name} baseline: {error}.")
-            continue
-        winner.baselines[name], winner.baseline_curves[name] = evaluation.figures, evaluation.curve
-        comparison.curves[_BASELINE_LABELS[name]] = evaluation.curve
-    winner.baselines["step-cap"] = baselines.step_cap(parts)
-    winner.baselines["repeated-action"] = baselines.repeated_action(parts)
-    winner.baselines["random-subset"] = baselines.random_subset(winner.decisions, recipe.seed)
-    for name, figures in winner.baselines.items():
-        comparison.rows.setdefault(_BASELINE_LABELS.get(name, name.replace("-", " ")), figures)
-
-
-def _baseline_recipes(recipe: Recipe) -> dict[str, Recipe]:
-    same_limits = recipe.replace(backbone="lightgbm", parameters={}, use_history=True)
-    return {
-        "history": same_limits.replace(name="default", backbone=NO_BACKBONE),
-        "paper": same_limits.replace(name="paper", families=None, threshold=0.95),
-    }
+def add_baselines(comparison: MethodComparison, winner: AnyEvaluation) -> None:
+    for key, figures in winner.baselines.items():
+        comparison.rows.setdefault(method_name(key), figures)
+    for key, curve in winner.baseline_curves.items():
+        comparison.curves.setdefault(method_name(key), curve)

@@ -15,6 +15,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from earlycall.errors import EarlycallError, InputError, MissingExtraError
+from earlycall.registry.store import require_writable
 
 LOCAL_FILE = "earlycall-studies.db"
 MISSED_HEARTBEATS = 4
@@ -43,6 +44,8 @@ def storage_url(given: SecretStr | None) -> URL:
 
 
 def open_storage(url: URL, heartbeat: int) -> RDBStorage:
+    if url.get_backend_name() == "sqlite":
+        require_writable(Path(url.database or "").absolute(), "the studies", "EARLYCALL_STORAGE")
     engine = {"connect_args": {"timeout": 60}} if url.get_backend_name() == "sqlite" else {"pool_pre_ping": True}
 
     def connect() -> RDBStorage:

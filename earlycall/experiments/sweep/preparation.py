@@ -1,0 +1,102 @@
+"""All that a sweep and its workers settle before the first trial."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from earlycall.experiments.progress import Narrator
+from earlycall.experiments.sweep import runs
+from earlycall.experiments.sweep.budget_evaluator import BudgetEvaluator
+from earlycall.experiments.sweep.evaluator import Evaluator, HaltEvaluator
+from earlycall.experiments.sweep.held_out import SweepSplit
+from earlycall.experiments.sweep.search import Search
+from earlycall.experiments.sweep.settings import Sweep
+from earlycall.experiments.sweep.storage import open_storage, storage_errors, storage_url
+from earlycall.registry import limits_of
+from earlycall.registry.limits import as_options
+from earlycall.stopping.dataset import Dataset
+from earlycall.stopping.settings import NO_BACKBONE
+from earlycall.trajectories.folder import BenchmarkFolder
+
+
+@dataclass(frozen=True)
+class PreparedSweep:
+    name: str
+    sweep: Sweep
+    dataset: Dataset
+    held_out: SweepSplit
+    evaluator: Evaluator
+    searches: list[Search]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What all its runs share, for MLflow."""
+        shared = runs.recipe_settings(self.sweep.recipe)
+        own = {"backbones", "trials", "judge_trials", "orders", "max_overhead_ms", "min_saving"}
+        return {
+            **{key: value for key, value in shared.items() if key not in ("backbone", "parameters", "plan_settings")},
+            **self.sweep.model_dump(include=own, exclude_none=True),
+            "protocol": self.held_out.protocol,
+            "hold_out": self.held_out.agents,
+            "benchmark": self.dataset.name,
+            "data_fingerprint": self.dataset.fingerprint,
+        }
+
+
+def prepare(folder: Path, sweep: Sweep, narrate: Narrator, dataset: Dataset | None = None) -> PreparedSweep:
+    """What cannot work fails before the runs are read. `dataset` is the folder's, if they have been."""
+    notes: list[str] = []
+
+    def note(message: str) -> None:
+        notes.append(message)
+        narrate(message)
+
+    url, name = storage_url(sweep.storage), sweep.model_name(BenchmarkFolder(folder).name)
+    sweep.settled(lambda _: None)
+    runs.check_store()
+    storage, named = open_storage(url, sweep.heartbeat), limits_of(name) if sweep.registers else None
+    sweep = sweep.under(named).settled(note)
+    if (looser := sweep.limits.looser_than(named)) and not sweep.loosen_limits:
+        narrate(f"without --loosen-limits, the gate will not allow {as_options(looser)}: {name} asks for {named}")
+    # With text whatever the recipe: the paper baseline reads it, and so may the champion.
+    dataset = dataset or narrate.load(folder, text=True)
+    held_out = SweepSplit.choose(
+        dataset, sweep.protocol, sweep.hold_out, sweep.recipe.seed, by_date=sweep.recipe.has_budget
+    )
+    split = held_out.split(dataset)
+    evaluator = (BudgetEvaluator if sweep.recipe.has_budget else HaltEvaluator)(split, sweep.orders)
+    narrate(f"holding out {split.name} ({held_out.protocol})")
+    backbones = sweep.backbones
+    if backbones != (NO_BACKBONE,) and not evaluator.fitter.reads_trajectories(sweep.recipe):
+        advice = " With few agents, --protocol new-task can learn from theirs." * (not dataset.runs.is_empty())
+        note(f"The training data has too few runs for a backbone, so the model is task history alone.{advice}")
+        backbones = (NO_BACKBONE,)
+    with storage_errors(url):
+        searches = [
+            Search(
+                storage,
+                evaluator,
+                held_out,
+                sweep.untuned(each),
+                sweep.most_trials(each, held_out.protocol),
+                _bar(sweep, evaluator, each),
+            )
+            for each in backbones
+        ]
+    for search in searches:
+        earlier = sum(trial.state != "lost" for trial in search.trials())
+        narrate(f"study {search.study.study_name}: {earlier} of {search.most_trials} trials are done")
+    return PreparedSweep(name, sweep, dataset, held_out, evaluator, searches, notes)
+
+
+def _bar(sweep: Sweep, evaluator: Evaluator, backbone: str) -> float | None:
+    """What an untuned backbone must reach to be tuned. A number of trials that was asked for is run in full."""
+    if sweep.trials or backbone == "judge":
+        return None
+    if backbone == NO_BACKBONE:
+        return -math.inf
+    history = evaluator.history_value(sweep.recipe)
+    # Where history halts nothing, tuning can take a backbone from nothing to much.
+    return history + evaluator.worthwhile if history or sweep.recipe.has_budget else -math.inf

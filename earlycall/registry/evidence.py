@@ -1,0 +1,145 @@
+"""What a model's figures show about each limit: that it is met, that it is missed, or neither."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from earlycall.registry.figures import CONFIDENCE, AnyFigures, BudgetFigures, Figures, Gain
+from earlycall.registry.limits import HELD, TOLERANCE, Limits
+
+Finding = Literal["passed", "rejected", "too little evidence"]
+
+_MISS_CONFIDENCE = 0.975
+"""A rate misses its limit when the whole 95% interval is below it."""
+_MORE_TRIALS = np.unique(np.geomspace(1, 1e7, 1400).round())
+
+
+class Ruling(NamedTuple):
+    finding: Finding
+    reason: str = ""
+
+
+_PASSED = Ruling("passed")
+
+
+def against_limits(limits: Limits, figures: AnyFigures) -> Ruling:
+    """The worst finding over the limits, with the reasons for it."""
+    if isinstance(figures, BudgetFigures):
+        rulings = [_held(figures), _over_random(figures)]
+    elif figures.halts:
+        rulings = [_accuracy(limits, figures), _distortion(limits, figures), _saving(limits, figures)]
+    else:
+        rulings = [_no_halts(limits, figures)]
+    if figures.overhead_ms > limits.max_overhead_ms:
+        slow = f"a decision takes {figures.overhead_ms:.2f} ms, and the limit is {limits.max_overhead_ms:g} ms"
+        rulings.append(Ruling("rejected", slow))
+    for finding in ("rejected", "too little evidence"):
+        if reasons := [ruling.reason for ruling in rulings if ruling.finding == finding]:
+            return Ruling(finding, "; ".join(reasons))
+    return _PASSED
+
+
+def lower_bound(right: float, trials: float, confidence: float = CONFIDENCE) -> float:
+    """Clopper and Pearson's, one-sided."""
+    return float(betaincinv(right, trials - right + 1, 1 - confidence)) if right > 0 else 0.0
+
+
+def accuracy_bound(figures: Figures) -> float:
+    return lower_bound((figures.halts - figures.errors) / figures.clustering, figures.halts / figures.clustering)
+
+
+def tolerated(rate: float) -> float:
+    """The lowest bound that passes for a limit on a rate."""
+    return rate - TOLERANCE * (1 - rate)
+
+
+def more_data(distance: float, margin: float | None) -> str:
+    """What it would take for a margin to shrink to this distance, if the figure stayed as it is."""
+    if margin is None or distance <= 0 or margin > 30 * distance:
+        return "far more data would be needed to show it"
+    return f"about {math.ceil(10 * (margin / distance) ** 2) / 10:g} times the data would show it"
+
+
+def counted(count: float, noun: str) -> str:
+    """A mean over orders is shown as the whole number nearest to it."""
+    whole = max(round(count), int(count > 0))
+    return f"{whole:,} {noun}{'' if whole == 1 else 's'}"
+
+
+def _rate(what: str, rate: float, trials: float, limit: float, noun: str, clustering: float = 1.0) -> Ruling:
+    independent = trials / clustering
+    right, floor = rate * independent, tolerated(limit)
+    seen = f"{what} {rate:.1%} over {counted(trials, noun)}"
+    if 1 - lower_bound(independent - right, independent, _MISS_CONFIDENCE) < limit:
+        return Ruling("rejected", f"{seen} is below {limit:.1%} beyond sampling error")
+    if (bound := lower_bound(right, independent)) >= floor:
+        return _PASSED
+    hoped = max(rate, limit)
+    enough = (more for more in _MORE_TRIALS if lower_bound(right + hoped * more, independent + more) >= floor)
+    more = next(enough, None)
+    need = f"about {counted(more * clustering, f'more {noun}')} at {hoped:.1%} would" if more else "no sample can"
+    reason = f"{seen} has a lower bound of {bound:.1%}, which must reach {floor:.1%}: {need} show it"
+    return Ruling("too little evidence", reason)
+
+
+def _accuracy(limits: Limits, figures: Figures) -> Ruling:
+    return _rate("accuracy of", figures.accuracy or 0, figures.halts, limits.accuracy, "halt", figures.clustering)
+
+
+def _held(figures: BudgetFigures) -> Ruling:
+    return _rate("the share of intervals that held,", figures.held, figures.plans, HELD, "plan")
+
+
+def _distortion(limits: Limits, figures: Figures) -> Ruling:
+    limit, distortion, margin = limits.max_distortion, figures.distortion, figures.distortion_margin
+    seen = f"distortion of {distortion:.2f} points"
+    if distortion - (figures.distortion_noise if margin is None else margin) > limit:
+        return Ruling("rejected", f"{seen} is above {limit:.2f} beyond sampling error")
+    if margin is None:
+        return _PASSED if distortion <= limit else Ruling("too little evidence", f"{seen} is above {limit:.2f}")
+    if distortion + margin <= (ceiling := limit * (1 + TOLERANCE)):
+        return _PASSED
+    need = more_data(ceiling - distortion, margin)
+    reason = f"{seen} has an upper bound of {distortion + margin:.2f}, which must fall to {ceiling:.2f}: {need}"
+    return Ruling("too little evidence", reason)
+
+
+def _saving(limits: Limits, figures: Figures) -> Ruling:
+    saved, margin, limit = figures.steps_saved, figures.saving.margin or 0, limits.min_saving
+    if saved - margin >= limit or not limit:
+        return _PASSED
+    if max(saved + margin, _unseen_share(figures)) < limit:
+        return Ruling("rejected", f"it saves {saved:.1%} of steps, and less than {limit:.1%} is not worth a wrong halt")
+    seen = f"its saving of {saved:.1%} of steps has a lower bound of {max(saved - margin, 0):.1%}"
+    return Ruling("too little evidence", f"{seen}, which must reach {limit:.1%}: {more_data(saved - limit, margin)}")
+
+
+def _no_halts(limits: Limits, figures: Figures) -> Ruling:
+    if not limits.min_saving:
+        return _PASSED
+    if _unseen_share(figures) < limits.min_saving:
+        return Ruling("rejected", "it halted no held-out run, so it saves nothing")
+    seen, more = counted(figures.runs or 0, "held-out run"), 3 / limits.min_saving + 1 - (figures.runs or 0)
+    return Ruling("too little evidence", f"it halted none of {seen}: at least {counted(more, 'more run')} would tell")
+
+
+def _unseen_share(figures: Figures) -> float:
+    """The rule of three: a share of runs this large can be missed by chance."""
+    return 3 / figures.runs if figures.runs else 0.0
+
+
+def _over_random(figures: BudgetFigures) -> Ruling:
+    gain = figures.over_random
+    seen = f"its error of {figures.error:.2f} points, against a random subset's {figures.error + gain.amount:.2f}"
+    finding = beyond_chance(gain)
+    if finding == "rejected":
+        return Ruling(finding, f"{seen} at equal cost, is no gain")
+    return Ruling(finding, f"{seen} at equal cost, may be chance: {more_data(gain.amount, gain.margin)}")
+
+
+def beyond_chance(gain: Gain) -> Finding:
+    if gain.amount <= 1e-12:
+        return "rejected"
+    return "passed" if gain.margin is not None and gain.amount > gain.margin else "too little evidence"
