@@ -12,7 +12,9 @@ from earlycall.errors import InputError
 
 Bench = Annotated[Path, Argument(help="A benchmark folder.")]
 Orders = Annotated[int, Option(help="Random task orders, or plans an agent, to average over.")]
-HoldOut = Annotated[list[str] | None, Option(help="Repeatable. By default, each agent that has runs.")]
+HoldOut = Annotated[
+    list[str] | None, Option(help="Repeatable. By default, each agent that has runs, or else those of outcomes.csv.")
+]
 
 Command = Callable[..., None]
 
@@ -26,6 +28,7 @@ _OPTIONS: dict[str, tuple[Any, str, str, str | bool]] = {
     "folds": (int, _MODEL, "Inner folds; 1 suits slow backbones.", "5"),
     "stride": (int, _MODEL, "Score only every n-th step.", "1"),
     "max_prefixes": (int, _MODEL, "Train on a sample of this many prefixes.", False),
+    "min_step": (int, _MODEL, "Never halt earlier. At 0 a halt may skip the task.", "0"),
     "seed": (int, _MODEL, "For every random choice.", "0"),
     "share": (float, _BUDGET, "Spend this share of a full pass's cost, such as 0.25.", False),
     "budget": (float, _BUDGET, "Spend this many dollars on each agent.", False),
@@ -35,7 +38,6 @@ _OPTIONS: dict[str, tuple[Any, str, str, str | bool]] = {
     "accuracy": (float, _THRESHOLDS, "The share of halts that must be right.", "0.95"),
     "max_distortion": (float, _THRESHOLDS, "In points.", "20 x (1 - accuracy)"),
     "threshold": (float, _THRESHOLDS, "The paper recipe's threshold.", "0.95"),
-    "min_step": (int, _THRESHOLDS, "Never halt earlier. At 0 a halt may skip the task.", "0"),
     "patience": (int, _THRESHOLDS, "Looks in a row that must agree.", "1"),
     "audit_rate": (float, _THRESHOLDS, "The share of would-be halts that run on.", "0.03"),
     "grades": (Literal["late", "pilot", "end"], _THRESHOLDS, "When grades arrive.", "late"),
@@ -71,6 +73,13 @@ def recipe_options(without: Collection[str] = ()) -> Callable[[Command], Command
     return decorate
 
 
+def refuse_idle_options(settings: dict[str, Any]) -> None:
+    """An option that would change nothing is more likely a mistake than a wish."""
+    idle = [name for name in settings if name in _OPTIONS and _OPTIONS[name][1] == _THRESHOLDS]
+    if idle and settings.keys() & {"share", "budget_usd", "precision"}:
+        raise InputError(f"--{idle[0].replace('_', '-')} is for threshold halts, and under a budget there are none")
+
+
 def listed(*texts: str) -> list[str]:
     """Names that were given apart, or with commas between them."""
     return [name for text in texts for name in text.replace(",", " ").split()]
@@ -91,12 +100,23 @@ def parse_parameters(pairs: Iterable[str]) -> dict[str, Any]:
     return parameters
 
 
+def _plan_settings(pairs: Iterable[str]) -> dict[str, Any] | None:
+    if not (values := parse_parameters(pairs)):
+        return None
+    from earlycall.planning import PlanSettings
+
+    if unknown := sorted(values.keys() - PlanSettings.RANGES.keys()):
+        raise InputError(f"the planner has no setting {unknown[0]}. It has: {', '.join(PlanSettings.RANGES)}")
+    PlanSettings(**values)
+    return values
+
+
 def _settings(options: dict[str, Any]) -> dict[str, Any]:
     options |= {
         "name": options.pop("recipe", None),
         "budget_usd": options.pop("budget", None),
         "families": listed(*options.pop("family", None) or ()) or None,
         "parameters": parse_parameters(options.pop("parameter", None) or ()) or None,
-        "plan_settings": parse_parameters(options.pop("plan_setting", None) or ()) or None,
+        "plan_settings": _plan_settings(options.pop("plan_setting", None) or ()),
     }
     return {field: value for field, value in options.items() if value is not None}

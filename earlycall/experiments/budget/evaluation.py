@@ -43,6 +43,10 @@ class BudgetEvaluation:
     """For each agent, the odds fitted without it and how they did on the training data."""
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def targets(self) -> Metrics:
+        return {f"target_{name}": value for name, value in self.recipe.limits.items()}
+
     def by_agent(self) -> dict[str, Metrics]:
         return {
             str(agent): plans.select("true", "estimate", "low", "high").mean().row(0, named=True) | plan_figures(plans)
@@ -57,8 +61,14 @@ def evaluate_budget(
     dataset: Dataset, experiment: Experiment, progress: Progress = lambda message: None
 ) -> BudgetEvaluation:
     held = fit_and_hold_out(dataset, experiment, progress)
+    unpriced = [agent.agent for agent in held if agent.costs_usd is None] if experiment.recipe.budget_usd else []
+    left_out = unpriced if len(unpriced) < len(held) and not experiment.hold_out else []
+    held = [agent for agent in held if agent.agent not in left_out]
     progress(f"replaying {experiment.orders * len(held):,} plans, and the cost curve")
-    return assess_plans(held, experiment.recipe, experiment.orders, experiment.drift, experiment.baselines)
+    result = assess_plans(held, experiment.recipe, experiment.orders, experiment.drift, experiment.baselines)
+    if left_out:
+        result.notes.append(f"Left out, since a budget in dollars needs costs: {', '.join(left_out)}.")
+    return result
 
 
 def fit_and_hold_out(

@@ -26,7 +26,7 @@ def splits(
     dataset: Dataset, protocol: Protocol, hold_out: Sequence[str] = (), seed: int = 0, *, by_date: bool = False
 ) -> list[Split]:
     """With `by_date`, a new agent that has a date learns only from agents dated before it."""
-    agents, dates = _replayed_agents(dataset, hold_out), dataset.dates if by_date else {}
+    agents, dates = replayed_agents(dataset, hold_out), dataset.dates if by_date else {}
     if dates and protocol == "new-agent":
         agents = _in_date_order(dataset, agents, chosen=bool(hold_out) or not dataset.runs.is_empty())
     # An agent that has runs is replayed from them alone; any other from its rows of the outcome table.
@@ -60,7 +60,7 @@ def _in_date_order(dataset: Dataset, agents: list[str], chosen: bool) -> list[st
     return [agent for agent, count in earlier.items() if count >= enough][-_LATEST_AGENTS:]
 
 
-def _replayed_agents(dataset: Dataset, hold_out: Sequence[str]) -> list[str]:
+def replayed_agents(dataset: Dataset, hold_out: Sequence[str]) -> list[str]:
     everyone = sorted(dataset.results["agent"].unique())
     if not everyone:
         raise InputError(f"{dataset.name} has no labelled run or outcome")

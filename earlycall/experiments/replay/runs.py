@@ -1,12 +1,14 @@
 """Replays held-out runs against a fitted predictor, as a live evaluation would meet them."""
 
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from earlycall.experiments.replay.drifts import Drift, TaskLayout
 from earlycall.features import Corpus
 from earlycall.reports.halted_score import RunRecord, estimate_score
 from earlycall.stopping.dataset import Dataset
@@ -27,9 +29,23 @@ class HeldOutRuns:
     runs: pl.DataFrame
     scored: ScoredRuns
     thresholds: np.ndarray
+    ease: np.ndarray | None = None
+    """History's view of each run's task, which says where a drift strikes."""
+    categories: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def _layout(self) -> TaskLayout:
+        ease = np.zeros(len(self.runs)) if self.ease is None else self.ease
+        return TaskLayout.of(self.runs["task_id"].to_list(), ease, self.categories)
+
+    def drifted(self, drift: Drift, rng: np.random.Generator) -> "HeldOutRuns":
+        resolved = self._layout.drifted(self.scored.resolved, drift, rng)
+        runs = self.runs.with_columns(resolved=pl.Series(resolved))
+        return replace(self, runs=runs, scored=replace(self.scored, resolved=resolved))
 
 
-def score_held_out(predictor: Predictor, test: Dataset) -> list[HeldOutRuns]:
+def score_held_out(predictor: Predictor, test: Dataset, ease: Mapping[str, float] | None = None) -> list[HeldOutRuns]:
+    """`ease` ranks the tasks for a drift. By default the predictor's history does."""
     # A result with no step count is one unit of work: it can be skipped, but not cut short.
     results = test.results.with_columns(pl.col("steps").fill_null(1))
     history, held = predictor.history, []
@@ -38,9 +54,9 @@ def score_held_out(predictor: Predictor, test: Dataset) -> list[HeldOutRuns]:
         looks = look_logits(predictor, test.corpus, runs["row"].to_list(), tasks)
         facts, spread = (history.facts(tasks), history.ability_variance) if history else (None, 1.0)
         scored = ScoredRuns.of(runs["resolved"].to_numpy(), runs["steps"].to_numpy(), looks, facts, spread)
-        held.append(
-            HeldOutRuns(runs, scored, np.array([predictor.submodel_for(task).rehearsal.thresholds for task in tasks]))
-        )
+        thresholds = np.array([predictor.submodel_for(task).rehearsal.thresholds for task in tasks])
+        rates = np.array([ease.get(task, 0.5) for task in tasks]) if ease else facts and facts.easiness
+        held.append(HeldOutRuns(runs, scored, thresholds, rates, test.categories))
     return held
 
 
@@ -50,17 +66,20 @@ def replay(
     orders: int,
     adjust: Callable[[np.ndarray], np.ndarray] = lambda thresholds: thresholds,
     delivery: GradeDelivery | None = None,
+    drift: Drift | None = None,
 ) -> pl.DataFrame:
     """One row for each run in each order. `stop_step` and `predicted` are null for a run that finished."""
     frames = []
     for order in range(orders):
         for part in held:
+            # Seeded by name, so that an agent's replay does not depend on which others are held out.
+            name = zlib.crc32(f"{part.runs['agent'][0]} {part.runs['task_id'][0]}".encode())
+            if drift:
+                part = part.drifted(drift, np.random.default_rng([recipe.seed, order, name, 1]))
             count, facts, thresholds = len(part.runs), part.scored.facts, adjust(part.thresholds)
             if facts is None:
                 played, evidence = play_paper(part.scored, recipe, thresholds), {}
             else:
-                # Seeded by name, so that an agent's replay does not depend on which others are held out.
-                name = zlib.crc32(f"{part.runs['agent'][0]} {part.runs['task_id'][0]}".encode())
                 rng = np.random.default_rng([recipe.seed, order, name])
                 played = play_default(
                     part.scored, recipe, thresholds, rng.permutation(count), rng.random(count), delivery
