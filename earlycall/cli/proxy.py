@@ -1,0 +1,90 @@
+"""`earlycall proxy`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from earlycall.cli import plan_options as plans
+from earlycall.cli.options import say, tell
+
+app = typer.Typer()
+
+
+@app.command()
+def proxy(
+    model: Annotated[str, Argument(help="A model's folder or URI, its server's URL, a history, or `none`.")],
+    upstream: Annotated[str, Option(metavar="URL", help="The model's API, such as https://api.anthropic.com.")],
+    ledger: Annotated[Path, Option(help="Where to record the runs. A plan that it holds is followed.")],
+    host: Annotated[str, Option(help="An agent in a container needs an address that it can reach.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 8400,
+    price: Annotated[
+        list[str] | None,
+        Option(metavar="[MODEL=]IN,CACHED,OUT", help="Repeatable: dollars for a million tokens of each kind."),
+    ] = None,
+    idle: Annotated[float, Option(help="Seconds without a call after which a run counts as ended.")] = 600,
+    shadow: Annotated[bool, Option("--shadow", help="Decide and record, but halt nothing.")] = False,
+    timeout: Annotated[float, Option(help="Seconds to wait for a served decision.")] = 10.0,
+    budget: plans.Budget = None,
+    share: plans.Share = None,
+    precision: plans.Precision = None,
+    run_cost: plans.RunCost = None,
+    baseline: plans.Baseline = None,
+    baseline_agent: plans.BaselineAgent = None,
+    margin: plans.Margin = None,
+    false_alarm_rate: plans.FalseAlarmRate = None,
+    miss_rate: plans.MissRate = None,
+    history: Annotated[str | None, Option(help="What a plan starts from. By default, the model's history.")] = None,
+    tasks: plans.Tasks = None,
+    rollouts: plans.Rollouts = None,
+    learn_from: plans.LearnFrom = None,
+    seed: plans.Seed = None,
+    agent: plans.Agent = None,
+) -> None:
+    """Stand between any agent and its model's API, and halt each run once its outcome is clear."""
+    from earlycall.harnesses import Monitor
+    from earlycall.harnesses.proxy.prices import Prices
+    from earlycall.harnesses.proxy.runs import Runs
+    from earlycall.harnesses.proxy.server import ProxyServer
+    from earlycall.harnesses.proxy.upstream import Upstream
+    from earlycall.trajectories.task_list import read_task_list
+
+    api, prices, listed = Upstream(upstream), Prices(price or ()), read_task_list(tasks) if tasks else []
+    monitor = Monitor(
+        model,
+        ledger,
+        agent=agent,
+        shadow=shadow,
+        seed=seed,
+        timeout=timeout,
+        share=share,
+        budget_usd=budget,
+        precision=precision,
+        baseline=baseline,
+        baseline_agent=baseline_agent,
+        margin=margin,
+        false_alarm_rate=false_alarm_rate,
+        miss_rate=miss_rate,
+        run_cost_usd=run_cost,
+        history=history,
+        learn_from=learn_from or (),
+        tasks=[task.task_id for task in listed] or None,
+        rollouts=rollouts or len({task.rollout for task in listed if task.rollout}) or None,
+        categories={task.task_id: task.category for task in listed if task.category},
+    )
+    batch = monitor.next_batch() if monitor.plan else None
+    server = ProxyServer(Runs(monitor, prices, idle), api, host, port)
+    say(
+        f"Listening on {server.url}, for {api.url}. Give each task's agent one of:",
+        f"  ANTHROPIC_BASE_URL={server.url}/task/TASK_ID",
+        f"  OPENAI_BASE_URL={server.url}/task/TASK_ID/v1",
+    )
+    if batch is not None:
+        say(f"The plan asks for {len(batch):,} runs now, which {server.url}/earlycall/batch lists. Others are skipped.")
+        if not prices:
+            tell("earlycall: with no --price, the plan learns a run's cost only from an API that bills in its replies")
+    if not server.is_local:
+        tell("earlycall: whoever can reach this address can add runs to the ledger, and keys cross it unencrypted")
+    server.run()
+    say(f"Stopped. Every run is in {ledger}.")

@@ -1,0 +1,79 @@
+"""All the runs behind one proxy."""
+
+import threading
+import time
+
+from earlycall.errors import InputError
+from earlycall.harnesses.containment import contained, warn
+from earlycall.harnesses.monitor import Monitor
+from earlycall.harnesses.proxy.calls import Call
+from earlycall.harnesses.proxy.conversation import Turn
+from earlycall.harnesses.proxy.prices import Prices
+from earlycall.harnesses.proxy.run import SOURCE, Run
+from earlycall.ledger.entry import RunKey, Status
+from earlycall.ledger.store import LedgerError
+
+IDLE_SECONDS = 600.0
+MAX_WARNINGS = 1_000
+
+
+class Runs:
+    def __init__(self, monitor: Monitor, prices: Prices | None = None, idle_seconds: float = IDLE_SECONDS) -> None:
+        if not idle_seconds > 0:
+            raise InputError("--idle must be a positive number of seconds")
+        self.monitor, self._prices, self.idle_seconds = monitor, prices or Prices(), idle_seconds
+        self._runs: dict[RunKey, Run] = {}
+        self._lock = threading.Lock()
+        self._warned: set[str] = set()
+        self._agent_has_tools = False
+
+    def admit(self, key: RunKey, call: Call) -> tuple[Run, Turn | None, str | None]:
+        # An agent that has tools does not begin a run without them: that is a title or a probe.
+        self._agent_has_tools |= bool(call.tools)
+        run = self._run(key)
+        return run, *run.admit(call, not call.aside and (bool(call.tools) or not self._agent_has_tools))
+
+    def end(self, key: RunKey, crashed: bool) -> Status:
+        """The harness's word that a run is over. Raises LedgerError unless that is now in the ledger."""
+        run, monitor = self._run(key), self.monitor
+        ending = "crashed, as the harness reported" if crashed else "ended by the harness"
+        run.end(ending, crashed=crashed)
+        is_written = run.key not in monitor.flush()
+        entry = monitor.ledger.entry(run.key)
+        is_open = entry and (entry.status is Status.RUNNING or (crashed and entry.status is Status.FINISHED))
+        if is_written and entry is None:  # It was made while the proxy was down.
+            monitor.adopt(*run.key, ending=ending, crashed=crashed, source=SOURCE)
+        elif is_written and is_open and (live := monitor.resume(*run.key)):
+            live.finish(None, ending=ending, crashed=crashed)  # type: ignore[arg-type]
+        if run.key in monitor.flush() or (entry := monitor.ledger.entry(run.key)) is None:
+            raise LedgerError(f"the end of {run.key[0]} is not in the ledger yet: the proxy keeps trying")
+        return entry.status
+
+    def end_idle(self) -> None:
+        with self._lock:
+            idle = [run for run in self._runs.values() if run.is_idle(self.idle_seconds)]
+        for run in idle:
+            run.end("idle")
+            with self._lock:
+                if run.is_idle(self.idle_seconds):
+                    del self._runs[run.key]
+
+    def close(self) -> None:
+        """Ends the open runs. Raises LedgerError, naming the repair, if any is unwritten."""
+        for run in list(self._runs.values()):
+            with contained(f"the end of {run.key[0]} was not recorded"):
+                run.close()
+        self.monitor.close()
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < MAX_WARNINGS:
+            self._warned.add(message)
+            warn(message)
+
+    def _run(self, key: RunKey) -> Run:
+        key = self.monitor.key(*key)
+        with self._lock:
+            if key not in self._runs:
+                self._runs[key] = Run(self.monitor, key, self._prices, self.warn_once)
+            self._runs[key].last_seen = time.monotonic()
+            return self._runs[key]

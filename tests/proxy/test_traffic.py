@@ -1,0 +1,207 @@
+"""What crosses the proxy, and what does not."""
+
+import gzip
+import json
+import logging
+import socket
+import threading
+
+import httpx
+import pytest
+import zstandard
+
+from benchmarks.scripted_api import Raw, Say, scripted_api
+from earlycall.errors import InputError
+from earlycall.harnesses.proxy import app
+from earlycall.harnesses.proxy.address import address_of
+from earlycall.harnesses.proxy.conversation import Conversation
+from earlycall.harnesses.proxy.prices import Prices
+from earlycall.harnesses.proxy.upstream import Upstream
+from earlycall.ledger.entry import Status
+from earlycall.ledger.store import Ledger
+from tests.proxy.rig import KEY, step
+
+FIRST = {"model": "m", "messages": [{"role": "user", "content": "Fix it."}], "tools": [{"name": "bash"}]}
+CHAT = "/v1/chat/completions"
+
+
+def test_requests_and_replies_pass_unchanged(rig):
+    sent, answer = b'{ "messages" : [{"role":"user","content":"\\u00e9 \\ud83d"}], "n":1.50}', b'{"odd" :  1.0}'
+    rig.script += [Raw(418, answer, {"x-request-id": "7", "set-cookie": "a=b"}), Raw(200)]
+    headers = {"authorization": f"Bearer {KEY}", "anthropic-beta": "b", "x-earlycall-rollout": "2"}
+    reply = rig.http.post(f"{rig.start().base()}{CHAT}?beta=a%20b", content=sent, headers=headers)
+    assert (reply.status_code, reply.content, reply.headers["x-request-id"]) == (418, answer, "7")
+    (asked,) = rig.asked
+    assert (asked.path, asked.content, asked.headers["anthropic-beta"]) == (f"{CHAT}?beta=a%20b", sent, "b")
+    assert asked.headers["authorization"] == headers["authorization"] and "x-earlycall-rollout" not in asked.headers
+    assert rig.entry(rollout="2").errors == 0
+    rig.http.cookies.clear()
+    rig.http.get(f"{rig.base('other')}/v1/models")
+    assert rig.asked[1].path == "/v1/models" and "cookie" not in rig.asked[1].headers and rig.entry("other") is None
+
+
+def test_a_stream_is_passed_on_as_it_comes(rig):
+    received, waited = threading.Event(), []
+    rig.script.append(Say("Done.", midway=lambda: waited.append(received.wait(20))))
+    with rig.http.stream("POST", rig.start().base() + CHAT, json=FIRST | {"stream": True}) as reply:
+        for _ in reply.iter_raw():
+            received.set()
+    assert waited == [True] and rig.entry().status is Status.FINISHED
+
+
+def test_compressed_bodies_are_read_and_left_compressed(rig):
+    sent = zstandard.compress(json.dumps(FIRST).encode())
+    answer = gzip.compress(json.dumps({"choices": [{"message": {"content": "Done."}}]}).encode())
+    rig.script.append(Raw(200, answer, {"content-encoding": "gzip"}))
+    reply = rig.http.post(rig.start().base() + CHAT, content=sent, headers={"content-encoding": "zstd"})
+    assert rig.asked[0].content == sent and reply.headers["content-encoding"] == "gzip"
+    assert rig.stored() == ("Fix it.", [("Done.",)])
+
+
+@pytest.mark.parametrize(
+    "body", [b"not JSON", b"[]", b'{"messages": 7}', b"[" * 100_000, b'{"messages": "%s"}' % (b"x" * 200_000)], ids=len
+)
+def test_a_call_that_cannot_be_read_still_goes_through(rig, body, monkeypatch, caplog):
+    monkeypatch.setattr(app, "MAX_BODY_BYTES", 150_000)
+    rig.script.append(Raw(200, b"an answer"))
+    assert rig.http.post(rig.start().base() + CHAT, content=body).content == b"an answer"
+    assert rig.asked[0].content == body and "goes unwatched" in caplog.text
+
+
+@pytest.mark.parametrize("part", ["place", "answer"])
+def test_a_fault_of_ours_does_not_reach_the_agent(rig, monkeypatch, part):
+    monkeypatch.setattr(Conversation, part, lambda *_: 1 / 0)
+    rig.script.append(Say("Done."))
+    assert "Done." in rig.http.post(rig.start().base() + CHAT, json=FIRST).text
+
+
+def test_a_call_with_no_task_goes_through_with_a_warning(rig, caplog):
+    rig.script.append(Say("Done."))
+    assert "Done." in rig.http.post(rig.start().url + CHAT, json=FIRST).text
+    assert "/task/ID" in caplog.text and not Ledger(rig.path).entries()
+
+
+def test_a_key_is_neither_stored_nor_logged_nor_shown_to_the_model(rig, caplog):
+    caplog.set_level(logging.DEBUG)
+    for name in ("httpx", "httpcore"):  # The test's own client.
+        caplog.set_level(logging.WARNING, name)
+    rig.script += [step(1), Say(f"The key is {KEY}.")]
+    url, headers = f"{rig.start().base()}{CHAT}?key={KEY}", {"x-api-key": KEY}
+    reply = rig.http.post(url, json=FIRST, headers=headers).json()["choices"][0]["message"]
+    leak = {"role": "tool", "tool_call_id": "call_1", "content": f"API_KEY={KEY}"}
+    second = FIRST | {"messages": [*FIRST["messages"], reply, leak], "stream": True}
+    rig.http.post(url, json=second, headers=headers)
+    rig.stop()
+    assert rig.stored()[1] == [("Step 1.", "API_KEY=[key]"), ("The key is [key].",)]
+    assert rig.model.steps["task"][0].feedback == ("API_KEY=[key]",)
+    assert KEY in rig.asked[1].content.decode() and KEY not in caplog.text
+    assert not any(KEY.encode() in file.read_bytes() for file in rig.path.parent.iterdir())
+
+
+def test_it_talks_to_its_upstream_alone(rig, monkeypatch):
+    strays = []
+    with scripted_api(lambda asked: strays.append(asked) or Raw(200)) as other:
+        host = other.removeprefix("http://")
+        for name in ("http_proxy", "all_proxy"):
+            monkeypatch.setenv(name, other)
+        monkeypatch.setenv("no_proxy", "")
+        rig.start(upstream=f"{rig.api}/root").answer = lambda asked: Raw(307, headers={"location": other})
+        assert rig.url.startswith("http://127.0.0.1:")
+        for target in (f"//{host}/x", f"/@{host}/x", f"/{other}/x", f"{other}/x", "/v1/../../x", "/v1/%2e%2e/x"):
+            reply = rig.http.get(rig.url, headers={"host": host}, extensions={"target": target.encode()})
+            assert reply.status_code in ((400,) if target.startswith("/v1") else (307, 404))
+    assert not strays and len(rig.asked) >= 3 and all(asked.path.startswith("/root/") for asked in rig.asked)
+
+
+@pytest.mark.parametrize(("root", "path"), [("/v1", CHAT), ("/v1/", "/chat/completions"), ("", CHAT)])
+def test_v1_may_be_in_either_url_or_in_both(rig, root, path):
+    rig.script.append(Say("Done."))
+    rig.http.post(rig.start(upstream=rig.api + root).base() + path, json=FIRST)
+    assert rig.asked[0].path == CHAT and rig.entry().steps == 1
+
+
+def test_a_providers_outage_is_a_crash_and_a_full_context_is_not(rig):
+    rig.start().script += [Raw(529), Raw(400), Say("Half", breaks_off=True)]
+    for task in ("outage", "full"):
+        rig.http.post(rig.base(task) + CHAT, json=FIRST)
+    with pytest.raises(httpx.RemoteProtocolError):
+        rig.http.post(rig.base("cut") + CHAT, json=FIRST | {"stream": True})
+    rig.stop()
+    assert [rig.entry(task).status for task in ("outage", "full", "cut")] == ["crashed", "finished", "crashed"]
+
+
+def test_an_upstream_that_is_down_is_a_502(rig):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        rig.start(upstream=f"http://127.0.0.1:{unheard.getsockname()[1]}")
+        reply = rig.http.post(rig.base() + CHAT, json=FIRST)
+    assert reply.status_code == 502 and "no answer from http://127.0.0.1" in reply.json()["error"]["message"]
+
+
+def test_an_agent_that_ignores_a_halt_is_refused_in_the_end(rig):
+    rig.start().model.halts["task"] = (0, False)
+    statuses = [rig.http.post(rig.base() + CHAT, json=FIRST).status_code for _ in range(12)]
+    assert statuses == [200] * 10 + [403] * 2 and not rig.asked
+
+
+def test_the_harness_can_say_how_a_run_ended(rig):
+    rig.start().script += [step(1), Say("Done.")]
+    for task in ("submitted", "sandbox-died"):
+        rig.http.post(rig.base(task) + CHAT, json=FIRST)
+    assert rig.http.post(f"{rig.base('submitted')}/earlycall/crash", headers={"origin": "null"}).status_code == 403
+    for task, action, status, steps in [
+        ("submitted", "finish", "finished", 1),
+        ("sandbox-died", "crash", "crashed", 1),
+        ("never-began", "crash", "crashed", 0),
+    ]:
+        for _ in range(2):
+            assert rig.http.post(f"{rig.base(task)}/v1/earlycall/{action}").json() == {"status": status}
+        assert (rig.entry(task).steps, rig.entry(task).attempt) == (steps, 1)
+
+
+def test_a_silent_run_is_ended(rig):
+    rig.start(idle=0.05).script.append(step(1))
+    rig.http.post(rig.base() + CHAT, json=FIRST)
+    for _ in range(400):
+        if rig.entry().ending or threading.Event().wait(0.05):
+            break
+    assert (rig.entry().status, rig.entry().ending, rig.entry().steps) == (Status.FINISHED, "idle", 1)
+
+
+@pytest.mark.parametrize(
+    ("path", "key"),
+    [
+        ("/task/a__b-1/v1/messages", ("a__b-1", "0")),
+        ("/task/a//v1/messages", ("a", "0")),
+        ("/task/org/name/v1/messages", ("org/name", "0")),
+        ("/task/org%2Fv1%20x/rollout/3/v1/messages", ("org/v1 x", "3")),
+        ("/task/org/chat/v1/messages", ("org/chat", "0")),
+        ("/task/models/v1/messages", ("models", "0")),
+        ("/v1/messages", ("from-header", "0")),
+    ],
+)
+def test_addresses(path, key):
+    assert address_of(path, {"x-earlycall-task": "from-header"}) == (key, "/v1/messages")
+
+
+def test_prices_go_by_the_longest_name_that_fits():
+    prices = Prices(["3,0.3,15,3.75", " Haiku = $1, 0.1, 5"])
+    usage = {"prompt_tokens": 4e6, "prompt_tokens_details": {"cached_tokens": 2e6}, "completion_tokens": 1e6}
+    assert prices.dollars("claude-sonnet", usage, cache_writes=1e6) == pytest.approx(3 + 0.6 + 15 + 3.75)
+    assert prices.dollars("claude-haiku-4", usage) == pytest.approx(2 + 0.2 + 5)
+    assert Prices(["haiku=1,1,1"]).dollars("gpt", usage) is None
+
+
+@pytest.mark.parametrize("price", ["3,15", "a,b,c", "1,-1,1", "nan,1,1", ""])
+def test_a_bad_price_is_refused(price):
+    with pytest.raises(InputError, match="dollars for a million"):
+        Prices([price])
+
+
+@pytest.mark.parametrize(
+    "url", ["127.0.0.1", "ftp://127.0.0.1", f"http://me:{KEY}@127.0.0.1", f"http://127.0.0.1?k={KEY}"]
+)
+def test_a_bad_upstream_is_refused_unquoted(url):
+    with pytest.raises(InputError, match="the upstream") as refusal:
+        Upstream(url)
+    assert KEY not in str(refusal.value)
