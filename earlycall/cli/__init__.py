@@ -17,6 +17,7 @@ COMMANDS = {
     "grade": "ledger",
     "grade-swe-bench": "swe_bench",
     "run": "run",
+    "adopt": "run",
     "proxy": "proxy",
     "import": "folders",
     "summary": "folders",

@@ -108,7 +108,7 @@ class LiveRun:
 
     def finish(
         self,
-        messages: Sequence[Any],
+        messages: Sequence[Any] | None,
         *,
         ending: str | None = None,
         crashed: bool = False,
@@ -210,9 +210,10 @@ class LiveRun:
 
     def _count(self, steps: Sequence[Step], standing: int = 0) -> None:
         record = self._record
-        if len(steps) < record.entry.steps:
+        if len(steps) < record.entry.steps - record.is_reopened:  # What looked like a last reply may not have been one.
             raise InputError(f"got {len(steps)} steps after {record.entry.steps}: pass the whole run, uncompacted")
         record.usage[standing:] = [step.usage for step in steps[standing:]]
+        record.is_reopened = False
         record.update(steps=len(steps))
 
     def _end(

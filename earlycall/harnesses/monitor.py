@@ -139,6 +139,10 @@ class Monitor:
         if not self.is_planned:
             self._warn_of_unknown(names)
 
+    def expected(self) -> list[RunKey]:
+        """The runs of a full pass."""
+        return self._schedule.runs()
+
     def key(self, task_id: str | int, rollout: str | int = "0") -> RunKey:
         """The run as the ledger spells it: a plan may know `org/NAME` as `NAME`."""
         return self._schedule.key(task_id, rollout)

@@ -42,6 +42,7 @@ class RunRecord:
         self.messages: list[dict[str, Any]] | None = None
         self.side_usd: float | None = None
         """Spent on calls that are not steps."""
+        self.is_reopened = False
         self._version, self._written, self._saved_end = 1, 0, False
         self._writing = threading.Lock()
 
@@ -49,6 +50,7 @@ class RunRecord:
     def reopened(cls, entry: Entry) -> "RunRecord":
         running = {"status": Status.RUNNING, "ending": None, "ended_at": None, "cost_usd": None}
         record = cls(entry.model_copy(update=running), entry.attempt)
+        record.is_reopened = True
         if entry.cost_usd is not None:
             record.side_usd = max(entry.cost_usd - (record.entry.attempt_usd or 0.0), 0.0)
         return record

@@ -86,14 +86,19 @@ class Schedule:
         """In the plan's spelling."""
         return self._tasks.find(str(task_id)) or str(task_id), str(rollout)
 
+    def runs(self) -> list[RunKey]:
+        if plan := self.plan():
+            return list(plan.current().runs)
+        if self._runs is None:
+            raise InputError("the monitor does not know the tasks: give it `tasks`, or call expect()")
+        return list(self._runs)
+
     def lacking(self) -> list[RunKey]:
         """The runs with no result, or with no grade under a plan. Draws the plan's next batch if there are none."""
         if plan := self.plan():
             return plan.next_batch()
-        if self._runs is None:
-            raise InputError("the monitor does not know the tasks: give it `tasks`, or call expect()")
         entries = {entry.key: entry for entry in self._ledger.entries()}
-        return [run for run in self._runs if self.is_due(entries.get(run))]
+        return [run for run in self.runs() if self.is_due(entries.get(run))]
 
     def is_due(self, entry: Entry | None) -> bool:
         """Whether a run that is wanted has yet to be made."""

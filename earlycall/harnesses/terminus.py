@@ -3,27 +3,36 @@
 Harbor has no event for a step and no call that stops a trial, so this overrides private methods of Harbor 0.26.
 """
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from earlycall.errors import EarlycallError, MissingExtraError
+from earlycall.errors import EarlycallError, InputError, MissingExtraError
+from earlycall.harnesses.batches import Batches
+from earlycall.harnesses.containment import contained, in_thread, warn
+from earlycall.harnesses.live_run import LiveRun
 from earlycall.harnesses.marks import stop_message, stop_note
-from earlycall.harnesses.monitor import LiveRun, Monitor, contained, in_thread, logger
+from earlycall.harnesses.monitor import Monitor
 from earlycall.harnesses.sources import open_source
-from earlycall.ledger.entry import GRADABLE
-from earlycall.ledger.grading import GradeFiles, match_grades
+from earlycall.ledger.entry import Status
+from earlycall.ledger.store import Ledger, LedgerError
+from earlycall.ledger.stored_plan import StoredPlan
 from earlycall.stopping.decision import Action, Decision
+from earlycall.trajectories.agents import agent_name, effort_in
 from earlycall.trajectories.dialects.atif import from_atif
-from earlycall.trajectories.importer.findings import PassRule, agent_name
 
 try:
     from harbor.agents.terminus_2 import terminus_2
     from harbor.models.task.task import Task
+    from harbor.models.trial.config import TrialConfig
     from harbor.models.trial.error_policy import policy_for
+
+    from earlycall.harnesses import harbor_trial
 except ImportError as error:
     raise MissingExtraError("Running Harbor, on Python 3.12 or later,", "harbor") from error
 
@@ -33,7 +42,7 @@ LEDGER_NAME = "earlycall.db"
 
 
 class Options(terminus_2.Terminus2Options):
-    earlycall: str = Field(description="The URL of a served earlycall model, or a model folder.")
+    earlycall: str = Field(description="The URL of a served earlycall model, or a model's folder or URI.")
     earlycall_ledger: str | None = Field(None, description=f"By default {LEDGER_NAME} in the job's folder.")
     earlycall_shadow: bool = Field(False, description="Decide and record, but halt nothing.")
     earlycall_seed: int = Field(0, description="Seeds the audits.")
@@ -47,39 +56,29 @@ class _Stop(Exception):
         self.decision = decision
 
 
-class Terminus2(terminus_2.Terminus2):
-    options_model = Options
-    options: Options
+class WatchedTerminus(terminus_2.Terminus2):
+    """Asks before each model call. `earlycall run` starts its run, and ends it once the verifier has."""
 
     _live: LiveRun | None = None
 
-    @classmethod
-    def preflight(cls, kwargs: dict[str, Any] | None = None, env: Mapping[str, str] | None = None) -> None:
-        super().preflight(kwargs, env)
-        options = cls.parse_options(kwargs, env)
-        try:
-            open_source(options.earlycall, options.earlycall_timeout)
-        except EarlycallError as error:
-            raise ValueError(str(error)) from error  # What Harbor shows as a plain message.
-
     async def run(self, instruction: str, environment: Any, context: Any) -> None:
-        self._live, self._asked_in, self._earlier_steps = None, 0, list[Any]()
-        with contained("this trial runs unwatched"):
-            self._live = await in_thread(partial(self._start, environment.environment_dir.parent))
-        ending, crashed = "timed out or cancelled", False
+        self._asked_in, self._earlier_steps = 0, list[Any]()
+        # Each step of a multi-step task is a conversation of its own, so none of them is the run.
+        if not self._task(environment).has_steps:
+            self._live = harbor_trial.live_runs.get(self._trial.resolve(), self._live)
         try:
             await super().run(instruction, environment, context)
-            ending = "turn limit" if self._n_episodes >= self._max_episodes else "completed"
         except _Stop as stop:
             self.logger.info(stop_message(stop.decision))
             context.metadata |= {"n_episodes": self._n_episodes - 1, "earlycall": stop_note(stop.decision)}
-        except Exception as error:  # Only noted: Harbor handles it.
-            ending = type(error).__name__
-            crashed = not policy_for(ending).has_valid_reward
-            raise
-        finally:
-            if self._live is not None:
-                await self._live.finish_async(self._so_far(), ending=ending, crashed=crashed)
+
+    @property
+    def _trial(self) -> Path:
+        return self.logs_dir.absolute().parent
+
+    @staticmethod
+    def _task(environment: Any) -> Task:
+        return Task(environment.environment_dir.parent, disable_verification=True)
 
     async def _check_proactive_summarization(self, *arguments: Any, **options: Any) -> Any:
         await self._ask()  # A summary is paid for too.
@@ -105,38 +104,92 @@ class Terminus2(terminus_2.Terminus2):
             return from_atif([*self._earlier_steps, *self._trajectory_steps])
         return None  # The monitor records this as a failed decision.
 
-    def _start(self, task_folder: Path) -> LiveRun | None:
-        task, trial, options = (
-            Task(task_folder, disable_verification=True),
-            self.logs_dir.absolute().parent,
-            self.options,
-        )
+
+class Terminus2(WatchedTerminus):
+    """Has a monitor of its own, for a job that `harbor run` starts."""
+
+    options_model = Options
+    options: Options
+
+    @classmethod
+    def preflight(cls, kwargs: dict[str, Any] | None = None, env: Mapping[str, str] | None = None) -> None:
+        super().preflight(kwargs, env)
+        options = cls.parse_options(kwargs, env)
+        try:
+            open_source(options.earlycall, options.earlycall_timeout)
+            if options.earlycall_ledger and StoredPlan.of(Ledger(options.earlycall_ledger, create=True)):
+                raise InputError(f"{options.earlycall_ledger} holds a plan: use `earlycall run --harness harbor`")
+        except EarlycallError as error:
+            raise ValueError(str(error)) from error  # What Harbor shows as a plain message.
+
+    async def run(self, instruction: str, environment: Any, context: Any) -> None:
+        if self._trial.resolve() in harbor_trial.live_runs:
+            return await super().run(instruction, environment, context)
+        self._live = None
+        with contained("this trial runs unwatched"):
+            self._live = await in_thread(partial(self._start, environment))
+        ending, crashed = "timed out or cancelled", False
+        try:
+            await super().run(instruction, environment, context)
+            ending = "turn limit" if self._n_episodes >= self._max_episodes else "completed"
+        except Exception as error:  # Only noted: Harbor handles it.
+            ending = type(error).__name__
+            crashed = not policy_for(ending, self._overrides().get(ending)).has_valid_reward
+            raise
+        finally:
+            if self._live is not None:
+                await self._live.finish_async(self._so_far(), ending=ending, crashed=crashed)
+
+    def _overrides(self) -> dict[str, Any]:
+        with contained("the job's error policy was not read"):
+            return TrialConfig.model_validate_json((self._trial / "config.json").read_bytes()).override_error_policy
+        return {}
+
+    def _start(self, environment: Any) -> LiveRun | None:
+        task, trial, options = self._task(environment), self._trial, self.options
         if task.has_steps:
-            logger.warning("earlycall: %s has several steps, each with its own run, so it is not watched", task.name)
+            warn(f"{task.name} has several steps, each with its own run, so it is not watched")
             return None
-        monitor = _monitor(
+        batches = _batches(
             options.earlycall,
             options.earlycall_ledger or trial.parent / LEDGER_NAME,
-            agent=agent_name(self.name(), self.model_name),
             shadow=options.earlycall_shadow,
             seed=options.earlycall_seed,
             timeout=options.earlycall_timeout,
+            reward_key=options.earlycall_reward_key,
+            pass_mark=options.earlycall_pass_mark,
         )
-        with contained("the grades of earlier trials were not read"):
-            rule = PassRule(reward_key=options.earlycall_reward_key, pass_mark=options.earlycall_pass_mark)
-            _catch_up(monitor, trial, rule)
-        return monitor.start(task.name, trial.name.rpartition("__")[2], source=str(trial))
+        with suppress(LedgerError):  # The run's own records are kept until the ledger is back.
+            batches.claim(str(agent_name(self.name(), self.model_name, effort_in(options.model_dump()))))
+        with contained("the job's ended trials were not read"):
+            _catch_up(batches, trial.parent, self.model_name)
+        return batches.monitor.start(task.name, trial.name.rpartition("__")[2], source=str(trial))
 
 
-_monitor = cache(Monitor)
+@cache
+def _batches(model: str, ledger: str | Path, **settings: Any) -> Batches:
+    return Batches(Monitor(model, ledger, **settings))
 
 
-def _catch_up(monitor: Monitor, trial: Path, rule: PassRule) -> None:
-    """Harbor tells an agent no grade, so each new trial reads those of the job's ended trials."""
-    trials = {Path(e.source): e for e in monitor.ledger.entries() if e.source and Path(e.source).parent == trial.parent}
+def _catch_up(batches: Batches, job: Path, model: str | None) -> None:
+    """Harbor tells an agent nothing of its job, so each new trial reads the job's size and its ended trials."""
+    monitor = batches.monitor
+    if (job / "lock.json").is_file():
+        trials = json.loads((job / "lock.json").read_bytes())["trials"]
+        monitor.ledger.plan(sum(trial["agent"].get("model_name") == model for trial in trials))
+    entries = {Path(e.source): e for e in monitor.ledger.entries() if e.source and Path(e.source).parent == job}
     # On a resume, Harbor deletes the trials that it will run again, and gives the new ones other names.
-    monitor.ledger.forget(entry.key for folder, entry in trials.items() if not folder.exists())
-    for folder, entry in trials.items():
-        if entry.status in GRADABLE and entry.resolved is None and (folder / "result.json").is_file():
-            with contained(f"the grade of {folder.name} was not read"):
-                monitor.ledger.grade(match_grades([entry], GradeFiles(paths=(folder,), rule=rule)).outcomes)
+    monitor.ledger.forget(entry.key for folder, entry in entries.items() if not folder.exists())
+    for folder in (file.parent for file in job.glob("*/result.json")):
+        entry = entries.get(folder)
+        if entry and (entry.resolved is not None or entry.status in (Status.HALTED, Status.CRASHED)):
+            continue
+        result = harbor_trial.read_result(folder)
+        if result and result.config.agent.model_name == model and not harbor_trial.was_halted(result):
+            if result.step_results or (entry and entry.status is not Status.RUNNING and not result.reward_valid):
+                continue
+            key, outcome = (
+                (result.task_name, folder.name.rpartition("__")[2]),
+                harbor_trial.outcome_of(result, batches.rule),
+            )
+            monitor.adopt(*key, messages=harbor_trial.messages_of(folder), source=str(folder), **outcome)

@@ -83,7 +83,7 @@ def test_a_sample_is_halted_and_its_score_is_never_a_label():
     assert [(usage.input_tokens, usage.cached_tokens) for usage in entries[1].usage] == [(100, 30)] * 4
     assert [(grade.task_id, grade.resolved) for grade in model.grades["c"]] == [("b", True)]
     halted = log.samples[0]
-    assert (halted.scores["includes"].value, halted.store["earlycall"]["halted"]) == ("I", True)
+    assert (halted.scores, halted.store["earlycall"]["halted"]) == ({}, True)
     assert "EarlycallHalt" in halted.limit.reason
 
     earlycall("import", "logs", "--out", "bench")

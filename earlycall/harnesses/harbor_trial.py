@@ -1,0 +1,59 @@
+"""What a Harbor trial's folder says about its run."""
+
+from pathlib import Path
+from typing import Any
+
+from harbor.models.trial.result import TrialResult
+
+from earlycall.harnesses.batches import reward_of
+from earlycall.harnesses.containment import contained
+from earlycall.harnesses.live_run import LiveRun
+from earlycall.trajectories.dialects.chat import Chat, marks_halt
+from earlycall.trajectories.importer.findings import NativeRun, PassRule
+from earlycall.trajectories.importer.scan import Scan
+
+live_runs: dict[Path, LiveRun] = {}
+"""By trial folder: the runs that `earlycall run` has started, for an agent that can ask before each step."""
+
+
+def read_result(folder: Path) -> TrialResult | None:
+    """None for a trial that has not ended, or whose result was cut short."""
+    try:
+        return TrialResult.model_validate_json((folder / "result.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def was_cancelled(result: TrialResult) -> bool:
+    return any(error.exception_type == "CancelledError" for error in result.recorded_exceptions())
+
+
+def was_halted(result: TrialResult) -> bool:
+    return bool(result.agent_result and marks_halt((result.agent_result.metadata or {}).get("earlycall")))
+
+
+def has_crashed(result: TrialResult) -> bool:
+    """By Harbor's own policy, with the job's overrides. An error that left no reward at all is a crash too."""
+    errors = result.recorded_exceptions()
+    voided = any(not error.policy.has_valid_reward for error in errors)
+    return voided or (bool(errors) and not result.reward_valid and not result.config.verifier.disable)
+
+
+def outcome_of(result: TrialResult, rule: PassRule) -> dict[str, Any]:
+    """What `LiveRun.finish` and `Monitor.adopt` are told of an ended trial."""
+    crashed, errors = has_crashed(result), result.recorded_exceptions()
+    verdict = rule.judge(result.verifier_result and result.verifier_result.rewards)
+    ending = errors[0].exception_type if errors else "completed"
+    if verdict.resolved is None and not crashed:
+        ending += f", but {verdict.why_not}"
+    reward, cost_usd = None if crashed else reward_of(verdict), result.compute_token_cost_totals()[3]
+    return {"ending": ending, "crashed": crashed, "reward": reward, "cost_usd": cost_usd}
+
+
+def messages_of(folder: Path) -> list[Chat] | None:
+    """As `earlycall import` reads them. None if the agent left no trajectory."""
+    with contained(f"the steps of {folder.name} cannot be read"):
+        for finding in Scan(PassRule()).findings(folder):
+            if isinstance(finding.found, NativeRun):
+                return finding.found.messages or None
+    return None

@@ -1,0 +1,78 @@
+"""One Inspect sample: its main conversation while it runs, and its result when it has ended."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from inspect_ai.log import EvalSample
+from inspect_ai.model import ChatMessage
+
+from earlycall.harnesses.batches import reward_of
+from earlycall.trajectories.dialects.chat import Chat, usage_of
+from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule
+from earlycall.trajectories.importer.readers.inspect import read
+
+
+@dataclass
+class Conversation:
+    """It stays whole even where Inspect compacts what the model sees."""
+
+    history: list[ChatMessage] = field(default_factory=list)
+    usage: dict[str, Chat | None] = field(default_factory=dict)
+    asked_at: datetime = field(default_factory=partial(datetime.now, UTC))
+
+    def follow(self, messages: list[ChatMessage], events: Iterable[Any]) -> bool:
+        """Take in what is new. False for another conversation, such as a sub-agent's."""
+        known = {message.id for message in self.history if message.role == "assistant"}
+        replies = [place for place, message in enumerate(messages) if message.role == "assistant"]
+        seen = [place for place in replies if messages[place].id in known]
+        if self.history and not seen and _opening(messages) != _opening(self.history):
+            return False
+        # An edited message has a new id, so an unknown id is a new step only after the last known one.
+        fresh = [place for place in replies if place > seen[-1]] if seen else replies[-1:]
+        start = next(iter(fresh), len(messages)) if self.history else 0
+        self.history += [message.model_copy(deep=True) for message in messages[start:]]
+        billed = [e for e in events if e.event == "model" and e.output.usage and e.output.choices]
+        for event in billed:
+            if event.output.message.id not in self.usage:
+                self.usage[event.output.message.id] = usage_of(event.output.usage.model_dump())
+        # react() edits its last reply, which then no longer has the id of its event.
+        if fresh and (answer := next((e for e in billed if e.completed and e.completed >= self.asked_at), None)):
+            self.usage.setdefault(str(messages[fresh[-1]].id), self.usage[answer.output.message.id])
+        self.asked_at = datetime.now(UTC)
+        return True
+
+
+def as_imported(sample: EvalSample, rule: PassRule, *, whole: bool = False) -> NativeRun:
+    """As `earlycall import` reads it from the log. Unless `whole`, it has only its grade and its marks."""
+    parts = None if whole else {"id", "scores", "error", "limit"}
+    [run] = read({"eval": {}, "samples": [sample.model_dump(mode="json", include=parts)]}, Origin(Path(), rule))
+    return run
+
+
+def result_of(sample: EvalSample, imported: NativeRun) -> dict[str, Any]:
+    """What `LiveRun.finish` and `Monitor.adopt` are told of an ended sample."""
+    reward, ending = reward_of(imported.verdict), f"{sample.limit.type} limit" if sample.limit else "completed"
+    if sample.error:
+        ending = f"error: {sample.error.message}"
+    elif reward is None and imported.verdict:
+        ending += f", but {imported.verdict.why_not}"
+    costs = [usage.total_cost for usage in sample.model_usage.values() if usage.total_cost is not None]
+    return {
+        "ending": ending,
+        "crashed": bool(sample.error),
+        "reward": reward,
+        "cost_usd": sum(costs) if costs else None,
+    }
+
+
+def was_cancelled(sample: EvalSample) -> bool:
+    """By Ctrl-C, or because another sample's error ended the evaluation."""
+    return sample.error is not None and sample.error.message.startswith(("CancelledError(", "Cancelled("))
+
+
+def _opening(messages: list[ChatMessage]) -> str | None:
+    return next((message.text for message in messages if message.role == "user"), None)

@@ -1,0 +1,79 @@
+"""mini-swe-agent's output folder: `preds.json`, and a trajectory for each run."""
+
+import json
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from earlycall.trajectories.dialects.chat import as_text, dig, marks_halt
+
+AGENTS_OWN_FAULTS = ("ContextWindowExceededError",)
+"""Errors that are the agent's failure. Any other is a crash."""
+
+
+class SavedRun(NamedTuple):
+    messages: list[dict[str, Any]]
+    model: str | None
+    status: str
+    patch: str
+    crashed: bool
+    cost_usd: float | None
+
+    @property
+    def halted(self) -> bool:
+        return marks_halt(self.status)
+
+    @property
+    def ending(self) -> str:
+        return self.status if self.patch or self.crashed else f"{self.status}, empty patch"
+
+
+class OutputFolder:
+    """The runner rewrites `preds.json` in place, so a kill or a full disk can cut it short. This replaces it whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._file = path.resolve(), path.resolve() / "preds.json"
+        self._lock = threading.Lock()
+
+    def predictions(self) -> dict[str, Any]:
+        """Empty if the file is damaged: the trajectories have every patch."""
+        with suppress(FileNotFoundError, ValueError):
+            return dict(json.loads(self._file.read_bytes()))
+        return {}
+
+    def set_prediction(self, task_id: str, model: str | None, patch: str | None) -> None:
+        self._change(task_id, {"model_name_or_path": model, "instance_id": task_id, "model_patch": patch})
+
+    def drop_prediction(self, task_id: str) -> None:
+        self._change(task_id, None)
+
+    def trajectory_file(self, task_id: str) -> Path:
+        return self.path / task_id / f"{task_id}.traj.json"
+
+    def saved(self, task_id: str) -> SavedRun | None:
+        """None if the run has no trajectory, or one that was cut short."""
+        try:
+            saved = json.loads(self.trajectory_file(task_id).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        info = dig(saved, "info") or {}
+        if not (status := as_text(info.get("exit_status"))):
+            return None
+        return SavedRun(
+            saved.get("messages") or [],
+            dig(info, "config", "model", "model_name"),
+            status,
+            as_text(info.get("submission")),
+            "exception_str" in info and status not in AGENTS_OWN_FAULTS,
+            dig(info, "model_stats", "instance_cost") or None,
+        )
+
+    def _change(self, task_id: str, prediction: dict[str, Any] | None) -> None:
+        with self._lock:
+            predictions = self.predictions()
+            if predictions.pop(task_id, None) is None and prediction is None:
+                return
+            draft = self._file.with_name(".preds.json.draft")
+            draft.write_text(json.dumps(predictions | ({task_id: prediction} if prediction else {}), indent=2))
+            draft.replace(self._file)
