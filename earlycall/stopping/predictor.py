@@ -60,6 +60,8 @@ class Predictor:
 
     def submodel_for(self, task_id: str) -> Submodel:
         task_id = self._spelling(task_id)
+        if "known" in self.submodels and task_id in self.submodels["known"].seen_tasks:
+            return self.submodels["known"]
         scope = scope_of(task_id, self.history, self.references)
         submodel = self.submodels.get(scope, Submodel())
         if scope != "known" or not submodel.backbones:

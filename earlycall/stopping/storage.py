@@ -44,6 +44,7 @@ class _StoredSubmodel(BaseModel):
     columns: list[int]
     calibration: tuple[Platt, Platt]
     odds: HaltOdds = HaltOdds()
+    seen_tasks: list[str] = []
 
 
 class _Contents(BaseModel):
@@ -80,6 +81,7 @@ def write_parts(parts: Parts, folder: Path) -> str:
             columns=submodel.columns.tolist(),
             calibration=submodel.calibration,
             odds=submodel.odds,
+            seen_tasks=sorted(submodel.seen_tasks),
         )
     if parts.layer:
         (folder / "features").mkdir()
@@ -114,6 +116,7 @@ def read_parts(folder: Path) -> tuple[Parts, str]:
             np.array(stored.columns, np.int64),
             stored.calibration,
             stored.odds,
+            frozenset(stored.seen_tasks),
         )
         for scope, stored in contents.channels.items()
     }

@@ -33,6 +33,8 @@ class Submodel:
     calibration: tuple[Platt, Platt] = (Platt(), Platt())
     odds: HaltOdds = field(default_factory=HaltOdds)
     """For runs that a plan asked for. The recipe says whether they are used."""
+    seen_tasks: frozenset[str] = frozenset()
+    """The paper recipe has no history, so its known tasks are these, which its backbones have learned."""
 
     def logits(self, inputs: Inputs) -> np.ndarray:
         scores = sum(backbone.score(inputs) for backbone in self.backbones)

@@ -27,6 +27,7 @@ from earlycall.stopping.training_set import (
     OutOfFold,
     TrainingSet,
     folds_for_every_task,
+    for_seen_tasks,
     offset_training_set,
     paper_training_set,
     task_folds,
@@ -73,10 +74,19 @@ class Trainer:
     @property
     def main_scope(self) -> Scope:
         """The kind of task that a new agent on this benchmark meets."""
-        return "known" if self.history and self.history.tasks else "unknown"
+        return "known" if (self.history and self.history.tasks) or self._seen_tasks else "unknown"
 
     def scope(self, task_id: str) -> Scope:
-        return scope_of(task_id, self.history, self._references)
+        return "known" if task_id in self._seen_tasks else scope_of(task_id, self.history, self._references)
+
+    @cached_property
+    def _seen_tasks(self) -> frozenset[str]:
+        """The paper recipe's known tasks: those on which one agent can validate what another taught."""
+        if self.history:
+            return frozenset()
+        runs = self._dataset.runs.filter((pl.col("steps") >= PAPER_MIN_STEPS) & pl.Series(self._scored_runs("known")))
+        tasks = frozenset(runs.filter(pl.col("agent").n_unique().over("task_id") > 1)["task_id"])
+        return tasks if len(tasks) >= max(_MIN_TASKS, self._recipe.folds) else frozenset()
 
     def fit(
         self, recipe: Recipe, scopes: Collection[Scope] = SCOPES, after_fold: Callable[[int, float], None] | None = None
@@ -95,7 +105,8 @@ class Trainer:
             # A model for a budget makes no threshold halts.
             rehearsal = choose_thresholds([] if recipe.has_budget else self._agents_runs(recipe, scope, scores), recipe)
             odds = self._odds(recipe, scope, scores)
-            submodels[scope] = Submodel(rehearsal, scores.backbones, training_set.columns, scores.calibration, odds)
+            fitted = (scores.backbones, training_set.columns, scores.calibration)
+            submodels[scope] = Submodel(rehearsal, *fitted, odds, self._seen_tasks if scope == "known" else frozenset())
         layer = self._layer if self.reads_trajectories(recipe) else None
         return Predictor(
             recipe, self.history, layer, self._references if layer else {}, submodels, self.plan_history(recipe)
@@ -184,7 +195,7 @@ class Trainer:
         if scope not in self._training_sets:
             layer, families = self._layer, np.array(self._layer.families)
             usable = families != "reference" if scope == "unreferenced" or not self._references else families != ""
-            if scope == "known":  # Here the new thing is the agent, so features must carry across scaffolds.
+            if scope == "known" and self.history:  # The new thing is the agent: features must carry across scaffolds.
                 usable &= layer.portable | (families == "text")
             runs, recipe = self._dataset.runs, self._recipe
             parts = (runs, self._table, np.flatnonzero(usable))
@@ -194,6 +205,8 @@ class Trainer:
                 training_set = offset_training_set(*parts, folds, offsets, layer.directions, self._ending_weight)
             else:
                 training_set = paper_training_set(*parts, recipe)
+                if scope == "known":
+                    training_set = for_seen_tasks(training_set, self._seen_tasks, recipe)
             self._training_sets[scope] = replace(
                 training_set, weights=training_set.weights * self._scored_runs(scope)[self._table.run]
             )
@@ -229,7 +242,8 @@ class Trainer:
         results, runs = self._dataset.results, len(self._dataset.runs)
         resolved, steps = results["resolved"].to_numpy(), results["steps"].fill_null(1).to_numpy()
         # An outcome table may hold votes over many trials, which are easier to predict than single runs.
-        runs_only = scope != "known" or self._dataset.runs["agent"].n_unique() >= _MIN_AGENTS_TO_REHEARSE
+        enough_agents = self._dataset.runs["agent"].n_unique() >= _MIN_AGENTS_TO_REHEARSE
+        runs_only = scope != "known" or enough_agents or not self.history
         usable = np.arange(len(results)) < runs if runs_only else np.ones(len(results), bool)
         looks = [np.zeros((0, 2))] * len(results)
         if scores is not None:

@@ -1,7 +1,7 @@
 """One learning problem for a backbone: its rows, targets, weights and folds, which no hyperparameter changes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from earlycall.stopping.settings import PAPER_MIN_STEPS, Recipe
 
 _VALIDATION_SHARE = 5
 """One task in this many is kept back for early stopping."""
-_OFFSET_PREFIXES_PER_RUN = 8
+_PREFIXES_PER_RUN = 8
 """Neighbouring prefixes say nearly the same, so a sample of them does as well as all."""
 _SMALL_TREES = {"num_leaves": 4, "min_data_in_leaf": 100, "lambda_l2": 300, "early_stopping_round": 0}
 _OFFSET_PARAMETERS: dict[str, list[dict[str, Any]]] = {
@@ -36,6 +36,18 @@ _OFFSET_PARAMETERS: dict[str, list[dict[str, Any]]] = {
     ],
 }
 """Starting points. Where the recipe gives no parameters, the lowest out-of-fold log loss chooses among them."""
+_SEEN_TASK_PARAMETERS: dict[str, list[dict[str, Any]]] = {
+    # The authors' penalties are for rows that weigh 1 a run, and ours weigh 1 each. The higher rate pays for five fits.
+    "lightgbm": [
+        {
+            "lambda_l1": 0.5 * _PREFIXES_PER_RUN,
+            "lambda_l2": 10 * _PREFIXES_PER_RUN,
+            "min_data_in_leaf": 8 * _PREFIXES_PER_RUN,
+            "learning_rate": 0.1,
+            "early_stopping_round": 15,
+        }
+    ],
+}
 
 
 @dataclass(frozen=True)
@@ -60,10 +72,13 @@ class TrainingSet:
     offsets: np.ndarray | None
     folds: list[np.ndarray]
     """For each fold, which runs it holds out."""
+    by_agent: bool = False
+    """Whether a fold holds out some agents' runs of each task, and not whole tasks."""
 
     def cross_fit(self, recipe: Recipe, after_fold: Callable[[int, float], None] | None = None) -> OutOfFold:
         """Score each fold with a backbone that never saw it. `after_fold` gets its number and log loss."""
-        first, *others = [{}] if self.offsets is None else _OFFSET_PARAMETERS.get(recipe.backbone, [{}])
+        starts = _SEEN_TASK_PARAMETERS if self.by_agent else {} if self.offsets is None else _OFFSET_PARAMETERS
+        first, *others = starts.get(recipe.backbone, [{}])
         fits = [self._cross_fit(recipe, {**first, **recipe.parameters}, after_fold)]
         fits += [self._cross_fit(recipe, parameters, None) for parameters in others if not recipe.parameters]
         return min(fits, key=lambda fit: fit.loss)
@@ -88,11 +103,12 @@ class TrainingSet:
 
     def _fit(self, recipe: Recipe, parameters: dict[str, Any], held: np.ndarray) -> Backbone:
         train, validation = ~held, held  # With a single fold there is no room for a third part.
-        if len(self.folds) > 1:
+        if len(self.folds) > 1 and not self.by_agent:
             stops_early = parameters.get("early_stopping_round") != 0
             validation = train & _validation_runs(self.runs, recipe.seed) & stops_early
             train = train & ~validation
-        limit = recipe.max_prefixes or (None if self.offsets is None else _OFFSET_PREFIXES_PER_RUN * len(self.runs))
+        sampled = self.by_agent or self.offsets is not None
+        limit = recipe.max_prefixes or (_PREFIXES_PER_RUN * len(self.runs) if sampled else None)
         backbone = backbone_class(recipe.backbone)(parameters, recipe.seed)
         backbone.fit(
             self._examples(train, limit, recipe.seed),
@@ -135,6 +151,24 @@ def paper_training_set(runs: pl.DataFrame, table: PrefixTable, columns: np.ndarr
     weights = (steps >= PAPER_MIN_STEPS) / (steps + 1)
     folds = task_folds(runs, recipe.folds if recipe.threshold is None else 1, recipe.seed)
     return TrainingSet(runs, table, columns, None, targets, weights, None, folds)
+
+
+def for_seen_tasks(paper: TrainingSet, tasks: Collection[str], recipe: Recipe) -> TrainingSet:
+    """The authors' split: every task is learned, and one agent's runs of each validate.
+
+    Which agent is drawn moves the accuracy by points, so the agents take turns, unless the backbone is a slow one.
+    """
+    runs, rng = paper.runs, np.random.default_rng(recipe.seed)
+    pairs = runs.filter(pl.col("steps") >= PAPER_MIN_STEPS, pl.col("task_id").is_in(list(tasks)))
+    agents_of = pairs.group_by("task_id").agg(pl.col("agent").unique().sort()).sort("task_id")
+    turns = recipe.folds if recipe.folds > 1 else _VALIDATION_SHARE
+    turn_of, dealt = {}, 0
+    for task, agents in agents_of.iter_rows():
+        for agent in rng.permutation(agents):
+            turn_of[task, agent], dealt = dealt % turns, dealt + 1
+    turn = np.array([turn_of.get(pair, -1) for pair in runs.select("task_id", "agent").iter_rows()])
+    count = 1 if backbone_class(recipe.backbone).reads_text else recipe.folds
+    return replace(paper, folds=[turn == number for number in range(count)], by_agent=True)
 
 
 def offset_training_set(

@@ -49,3 +49,21 @@ def test_a_task_named_with_its_organisation_gets_the_same_decision(simulated, si
     decision = predictor.decide(replace(prefix, task_id=f"some-org/{prefix.task_id}"))
     assert decision == predictor.decide(prefix)
     assert decision.evidence["known"] == 1
+
+
+def test_the_paper_recipe_validates_known_tasks_on_agents_and_new_ones_on_tasks(simulated_dataset):
+    recipe = Recipe(name="paper", folds=3, **QUICK)
+    trainer = Trainer(simulated_dataset, recipe)
+    tasks = simulated_dataset.runs["task_id"].to_numpy()
+    by_agent, (by_task,) = trainer._training_set("known").folds, trainer._training_set("unknown").folds
+    assert set(np.sum(by_agent, axis=0)) == {1}
+    assert all(set(tasks[held]) <= set(tasks[~held]) for held in by_agent)
+    assert set(tasks[by_task]).isdisjoint(tasks[~by_task])
+
+    predictor = trainer.fit(recipe, ["known", "unknown"])
+    assert len(predictor.submodel_for(tasks[0]).backbones) == 3
+    assert predictor.submodel_for("never seen") is predictor.submodels["unknown"]
+
+
+def test_one_agents_runs_give_the_paper_recipe_no_known_task(simulated_dataset):
+    assert Trainer(simulated_dataset.only_agent("simulated-0"), Recipe(name="paper")).main_scope == "unknown"
