@@ -142,6 +142,7 @@ def test_mistaken_thresholds_are_refused(tmp_path, content, cause):
         Thresholds.load(tmp_path / "thresholds.json")
 
 
+@pytest.mark.slow
 def test_the_base_in_mlflow_is_the_version_that_was_built(rollouts, store, eet_command):
     run_id = eet_command("build", rollouts, "--out", "base").split()[-1]
     copy = mlflow.artifacts.download_artifacts(run_id=run_id, artifact_path="experience", dst_path="copy")

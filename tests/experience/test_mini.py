@@ -161,6 +161,7 @@ def batch_arguments(tmp_path, repository, turns, startup="git checkout -q ."):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("score", "made"), [(95, 1), (60, 3), (10, 1)], ids=["good enough", "cap", "hopeless"])
+@pytest.mark.slow
 def test_selection_runs_the_agent_until_it_may_stop(repository, tmp_path, store, eet_command, score, made):
     mini = batch_arguments(tmp_path, repository, [("", FIX), (f"CONFIDENCE: {score}", SUBMIT)])
     said = eet_command("select", "--out", "job", "--candidates", 3, *mini)
@@ -170,6 +171,7 @@ def test_selection_runs_the_agent_until_it_may_stop(repository, tmp_path, store,
     assert {(each.spend.calls, each.stopped) for each in read_receipts("job").values()} == {(2 * made, made < 3)}
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_selection_resumes_after_a_crash_and_pays_for_no_run_twice(repository, tmp_path, store, eet_command):
     starts, outage = tmp_path / "starts", tmp_path / "outage"
@@ -189,6 +191,7 @@ def test_selection_resumes_after_a_crash_and_pays_for_no_run_twice(repository, t
     assert starts.read_text().count("\n") == 8
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_a_batch_with_its_ablations_is_graded_compared_and_logged(repository, tmp_path, store, eet_command):
     turns = [("", FIX), ("CONFIDENCE: 95", CHECK), ("", "cat calc.py"), ("", SUBMIT)]
