@@ -7,8 +7,12 @@ from scipy.special import expit, stdtrit
 
 from earlycall.planning.sample import TaskSample
 
-IMAGINED_SURPRISES = 0.5
+_IMAGINED_SURPRISES = 0.15
 """A sample with no surprise among the sure-looking runs does not show that there is none."""
+_LEAN = 0.5
+"""How far the interval's centre moves from the unbiased total to the sharp one. The noise that this removes about
+pays for the bias of a model that is wrong by too little to be noticed."""
+_Z = 1.96
 _HALT_BIAS = 0.1
 """How far the predictions at halts are usually off, all in one direction."""
 _DOUBTED_AT = 3.0
@@ -45,7 +49,7 @@ class TotalEstimate:
         low, high = min(low, self.sharp), max(high, self.sharp)
         if not added_variance:
             return low, high
-        added = 1.96 * np.sqrt(added_variance)
+        added = _Z * np.sqrt(added_variance)
         return self.sharp - float(np.hypot(self.sharp - low, added)), self.sharp + float(
             np.hypot(high - self.sharp, added)
         )
@@ -62,17 +66,20 @@ def estimate_total(sample: TaskSample, trust: float, among: np.ndarray | None = 
     part = _Drawn(sample, drawn)
     model_total = float(size @ predicted)
     correction, seen_variance = part.correction(predicted[drawn])
-    expected = float(sample.expected_variance(sample.chance) @ inside) + part.expected_halt_variance
+    by_task = sample.expected_variance(sample.chance) * inside
+    expected = float(by_task.sum()) + part.expected_halt_variance
     sharp, disagreement = _sharpen(sample, inside, part, model_total + correction, trust)
+    centre = model_total + _LEAN * (sharp - model_total - correction)
 
     sides = []
-    for filling, unseen in zip((0.0, 1.0), _unseen_variances(sample, size, sample.chance), strict=True):
+    for filling, (shift, added) in zip((0.0, 1.0), _allowances(sample, size, sample.chance, by_task), strict=True):
         moved, variance = part.correction(filling) if part.missing.any() else (correction, seen_variance)
-        sides.append(Side(model_total + moved, float(np.sqrt(max(variance, expected) + unseen))))
+        sides.append(Side(centre + moved + shift, float(np.sqrt(_believed(variance, expected) + added))))
     informative = float(part.count @ (sample.chance[drawn] < sample.halt_weight))
     if not part.count.any() or least == most:
-        sides = [Side(least, 0.0), Side(most, 0.0)]
-    error = float(np.sqrt(max(seen_variance, expected))) if part.count.any() and least < most else (most - least) / 4
+        sides, error = [Side(least, 0.0), Side(most, 0.0)], (most - least) / 4
+    else:
+        error = float(np.sqrt(_believed(seen_variance, expected)))
     sharp = min(max(sharp, least), most)
     unbiased = least if least == most else model_total + correction
     return TotalEstimate(sharp, unbiased, error, sides[0], sides[1], max(informative, 2.0), least, most, disagreement)
@@ -80,16 +87,34 @@ def estimate_total(sample: TaskSample, trust: float, among: np.ndarray | None = 
 
 def expected_half_width(sample: TaskSample, chance: np.ndarray) -> float:
     """Of the total's interval at these chances, if the results turn out as the model expects."""
-    variance = sample.expected_variance(chance).sum()
-    errors = np.sqrt(variance + np.array(_unseen_variances(sample, sample.size, chance)))
-    return float(stdtrit(max(sample.size @ chance, 2), 0.975) * errors.mean())
+    by_task = sample.expected_variance(chance)
+    (down, below), (up, above) = _allowances(sample, sample.size, chance, by_task)
+    errors = np.sqrt(by_task.sum() + np.array([below, above]))
+    return float(stdtrit(max(sample.size @ chance, 2), 0.975) * errors.mean() + (up - down) / 2)
 
 
-def _unseen_variances(sample: TaskSample, size: np.ndarray, chance: np.ndarray) -> tuple[float, ...]:
-    """What the imagined surprises add: a failure where a pass was expected, and the reverse."""
-    stands_for = sample.halt_weight / np.maximum(chance, 1 / sample.size.sum()) - 1
-    rooms = sample.prediction.left_out, 1 - sample.prediction.left_out
-    return tuple(IMAGINED_SURPRISES * float((size * room) @ (stands_for * room) ** 2 / (size @ room)) for room in rooms)
+def _believed(seen: float, expected: float) -> float:
+    """A variance that the results put under the model's may be luck, so it is only half believed."""
+    return max(seen, (seen + expected) / 2)
+
+
+def _allowances(
+    sample: TaskSample, size: np.ndarray, chance: np.ndarray, by_task: np.ndarray
+) -> list[tuple[float, float]]:
+    """For the lower side and the upper one: a shift, and a variance to add.
+
+    Wilson's: had the total been another, so had its variance. And the imagined surprises: a failure where a pass was
+    expected, or the reverse.
+    """
+    predicted = sample.prediction.left_out
+    weight = sample.halt_weight / np.maximum(chance, 1 / sample.size.sum())
+    skew = float(by_task @ ((weight - 1) * (1 - 2 * predicted)) / max(by_task.sum(), 1e-9))
+    allowances = []
+    for outwards, room in ((-1, predicted), (1, 1 - predicted)):
+        unseen = _IMAGINED_SURPRISES * float((size * room) @ (weight * (weight - 1) * room**2) / (size @ room))
+        shift = _Z**2 / 2 * skew * (1 if skew * outwards > 0 else 0.5)  # A side gives up only half as much.
+        allowances.append((shift, unseen + (_Z * skew / 2) ** 2))
+    return allowances
 
 
 class _Drawn:
@@ -111,7 +136,7 @@ class _Drawn:
         sample, tasks = self._sample, self.tasks
         residual = (sample.value_sum[tasks] + self.missing * filling) / self.made - sample.prediction.left_out[tasks]
         repeated = sample.scatter[tasks] / np.maximum(self.count - 1, 1)
-        luck = np.where(self.count > 1, repeated, sample.luck_share * residual**2)
+        luck = np.where(self.count > 1, repeated, sample.safe_luck_share * residual**2)
         between = (1 - self.included) * (self.weight * residual) ** 2
         within = self.weight * (self.size / self.made - 1) * luck
         return float(self.weight @ residual), float(between.sum() + within.sum()) + self._halt_variance

@@ -1,8 +1,6 @@
 """Each run holds one random ticket for good, and is asked for once its chance has grown past that ticket."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,15 +31,6 @@ def deal_tickets(roster: Roster, likeness: np.ndarray, seed: int) -> np.ndarray:
     return (turn + of_task[roster.task_of]) / roster.size[roster.task_of]
 
 
-def lowest(enough: Callable[[float], bool], high: float, span: float = 1e-7, steps: int = 12) -> float:
-    """The lowest value from `span * high` to `high` that is enough, by bisection."""
-    low = high * span
-    for _ in range(steps):
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if enough(middle) else (middle, high)
-    return high * (1 + 1e-9)
-
-
 @dataclass(frozen=True)
 class Allocation:
     """The chance of each task's runs as one level rises. No chance falls below what it already was."""
@@ -61,19 +50,6 @@ class Allocation:
         """The level at which each run is asked for."""
         tasks = self.roster.task_of
         return tickets / self.worth[tasks] / np.where(tickets * self.roster.size[tasks] <= 1, 1, self.repeat_worth)
-
-    def sure_runs_first(self, costs: np.ndarray, now: float, in_all: float) -> "Allocation":
-        """For a batch that spends `now` of the `in_all` that is left: the lowest chances reach their final size first.
-
-        Those runs will be made in any case. Made early, a surprise among them can still move the spending.
-        """
-        spent = costs @ self.so_far
-        level = lowest(lambda level: costs @ self.chances(level) >= spent + in_all, self.top_level)
-
-        def capped(cap: float) -> Allocation:
-            return replace(self, worth=np.minimum(self.worth, cap))
-
-        return capped(lowest(lambda cap: costs @ capped(cap).chances(level) >= spent + now, self.worth.max(), 1e-2, 6))
 
     @property
     def top_level(self) -> float:

@@ -11,6 +11,7 @@ from scipy.special import expit, log_expit
 
 from earlycall.history.known import History
 from earlycall.history.profiles import ROLLOUT_LIKENESS
+from earlycall.planning.hedge import hedged
 from earlycall.planning.peers import Peers
 from earlycall.planning.roster import Roster
 from earlycall.planning.settings import PlanSettings
@@ -90,7 +91,7 @@ class AgentModel:
         log_odds[seen] -= doubt * worth[seen] * (mean - fitted)[seen] / (1 - leverage)
         influence = np.zeros(len(seen))
         influence[seen] = worth[seen] * (reach @ (((self._size - count) * spread) @ features))
-        return Prediction(fitted, expit(np.clip(log_odds, -12, 12)), influence)
+        return Prediction(*hedged(fitted, expit(np.clip(log_odds, -12, 12)), worth, mean), influence)
 
     def _set(self, columns: list[tuple[np.ndarray, float, float]]) -> None:
         values, means, spreads = zip(*columns, strict=True)

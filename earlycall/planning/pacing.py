@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from earlycall.errors import InputError
 from earlycall.planning.estimate import expected_half_width
-from earlycall.planning.lottery import lowest
 from earlycall.planning.standing import PlanStanding
 from earlycall.planning.types import BudgetForecast
 
@@ -17,16 +15,6 @@ _OF_DOLLARS = (0.08, 0.25, 0.5, 0.75, 0.92, 1.0)
 """How much of the budget is spent by the end of each round. Dollars start small, as the price is still a guess."""
 _OF_A_PRECISION = (0.35, 0.65, 0.88, 1.0, 1.03, 1.1)
 """The same, of what the precision seems to need. The last rounds aim past it, so that there is rarely another."""
-
-
-class Spending(NamedTuple):
-    """In units of a mean run's cost."""
-
-    now: float
-    """On the next batch."""
-    in_all: float
-    """From here on, as far as can be told."""
-    last: bool = False
 
 
 def least_runs(runs: int) -> int:
@@ -50,9 +38,10 @@ def refuse_if_too_small(now: PlanStanding) -> None:
         )
 
 
-def budget_allows(now: PlanStanding, rounds: int) -> Spending:
+def budget_allows(now: PlanStanding, rounds: int) -> tuple[float, bool]:
+    """What the budget allows the next batch, and whether that is the last of it."""
     goal, prices = now.goal, now.prices
-    allowed = [Spending(math.inf, math.inf)]
+    allowed = [(math.inf, False)]
     if goal.share and goal.share < 1:
         allowed.append(_step(_OF_A_SHARE, rounds, goal.share * prices.full, prices.spent))
     if goal.budget_usd and not prices.free:
@@ -64,14 +53,14 @@ def budget_allows(now: PlanStanding, rounds: int) -> Spending:
                 "again with cost_usd, or start again with a share or with the cost of a mean run"
             )
         else:
-            allowed.append(Spending(0.0, 0.0))  # The least sample finds the price.
+            allowed.append((0.0, False))  # The least sample finds the price.
     return min(allowed)
 
 
-def precision_needs(now: PlanStanding, rounds: int) -> Spending | None:
-    """None once the precision is reached."""
+def precision_needs(now: PlanStanding, rounds: int) -> float | None:
+    """What the next batch should spend towards the precision. None once it is reached."""
     if not now.goal.precision:
-        return Spending(math.inf, math.inf)
+        return math.inf
     wanted = now.goal.precision * len(now.roster.runs)
     scale = 1.0
     if now.sample.count.any():
@@ -83,8 +72,7 @@ def precision_needs(now: PlanStanding, rounds: int) -> Spending | None:
     costs = now.roster.size * now.prices.relative * now.prices.paid_share
     so_far, needed = float(costs @ now.chance), float(costs @ chances)
     part = _OF_A_PRECISION[min(rounds, len(_OF_A_PRECISION) - 1)]
-    amount = max(part * needed - so_far, (needed - so_far) / 2 if rounds else 0.0, 0.02 * so_far, 2.0)
-    return Spending(amount, needed - so_far)
+    return max(part * needed - so_far, (needed - so_far) / 2 if rounds else 0.0, 0.02 * so_far, 2.0)
 
 
 def forecast(now: PlanStanding, share: float) -> BudgetForecast:
@@ -97,12 +85,16 @@ def forecast(now: PlanStanding, share: float) -> BudgetForecast:
 
 def chances_where(now: PlanStanding, enough: Callable[[np.ndarray], bool]) -> np.ndarray:
     """The lowest chances that are enough, by bisection."""
-    allocation = now.allocation
-    return allocation.chances(lowest(lambda level: enough(allocation.chances(level)), allocation.top_level, steps=14))
+    high = now.allocation.top_level
+    low = high * 1e-7
+    for _ in range(14):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if enough(now.allocation.chances(middle)) else (middle, high)
+    return now.allocation.chances(high * (1 + 1e-9))
 
 
-def _step(parts: tuple[float, ...], rounds: int, budget: float, spent: float) -> Spending:
-    return Spending(parts[min(rounds, len(parts) - 1)] * budget - spent, budget - spent, rounds >= len(parts) - 1)
+def _step(parts: tuple[float, ...], rounds: int, budget: float, spent: float) -> tuple[float, bool]:
+    return parts[min(rounds, len(parts) - 1)] * budget - spent, rounds >= len(parts) - 1
 
 
 def _round_up(value: float) -> float:

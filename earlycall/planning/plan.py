@@ -120,11 +120,8 @@ class Plan:
         `give_up` on it.
         """
         while not (batch := self.pending) and (step := self._next_step()):
-            (spending, fewest), now = step, self._now()
-            costs, allocation = now.prices.of_run * now.prices.paid_share, now.allocation
-            if 0 < spending.now < spending.in_all < math.inf:
-                allocation = allocation.sure_runs_first(self._roster.by_task(costs), spending.now, spending.in_all)
-            self._lottery.draw(allocation, costs, spending.now, fewest, spending.last)
+            now = self._now()
+            self._lottery.draw(now.allocation, now.prices.of_run * now.prices.paid_share, *step)
             self._standing = None
         return batch
 
@@ -252,22 +249,19 @@ class Plan:
             self._standing = PlanStanding(*parts, asked, chance, emphasis)
         return self._standing
 
-    def _next_step(self) -> tuple[pacing.Spending, int] | None:
-        """What the next batch may spend, and the fewest runs that it has. None when done."""
+    def _next_step(self) -> tuple[float, int, bool] | None:
+        """What the next batch may spend, the fewest runs that it has, and whether it is the last. None when done."""
         lottery = self._lottery
         if lottery.closed or lottery.batch.all():
             return None
         now = self._now()
-        if (wanted := pacing.precision_needs(now, lottery.rounds)) is None:
+        needed = pacing.precision_needs(now, lottery.rounds)
+        look = SequentialTest(now, self._baseline).next_look() if self._baseline else math.inf
+        if needed is None or look is None:
             return None
-        if self._baseline:
-            if (look := SequentialTest(now, self._baseline).next_look()) is None:
-                return None
-            wanted = pacing.Spending(min(wanted.now, look), 0.0)  # Any look may be the last.
-        allowed = pacing.budget_allows(now, lottery.rounds)
-        fewest = int(wanted.now < allowed.now) if lottery.rounds else pacing.least_runs(len(self.runs))
-        last = allowed.last and allowed.now <= wanted.now
-        return pacing.Spending(min(wanted.now, allowed.now), min(wanted.in_all, allowed.in_all), last), fewest
+        wanted, (allowed, last) = min(needed, look), pacing.budget_allows(now, lottery.rounds)
+        fewest = int(wanted < allowed) if lottery.rounds else pacing.least_runs(len(self.runs))
+        return min(wanted, allowed), fewest, last and allowed <= wanted
 
     def _paired(self) -> PairedBaseline:
         if self._baseline is None:

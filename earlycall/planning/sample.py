@@ -9,6 +9,7 @@ from earlycall.planning.roster import Roster
 USUAL_LUCK_SHARE = 0.7
 """Where no rollouts were repeated. Histories with repeated rollouts give about this."""
 _REPEATS_TO_MATCH_HISTORY = 10
+_REPEATS_TO_BELIEVE = 10
 
 
 class TaskSample:
@@ -54,10 +55,12 @@ class TaskSample:
         unexplained = repeats @ (roster.by_task(errors) / np.maximum(self.count, 1))
         self.luck_share = min(1.0, float((self.scatter @ (repeats > 0) + usual * prior) / (unexplained + prior)))
         """The part of that variance which each rollout draws afresh."""
+        self.safe_luck_share = 1 - (1 - self.luck_share) * repeats.sum() / (repeats.sum() + _REPEATS_TO_BELIEVE)
+        """For the interval, which takes it all to be luck until this agent's own repeats show otherwise."""
 
     def expected_variance(self, chance: np.ndarray) -> np.ndarray:
         """What each task would add to the variance of the estimated total at these chances, by the model."""
-        size, luck = self.size, self.luck_share
+        size, luck = self.size, self.safe_luck_share
         made = np.maximum(size * chance, 1e-9)
         whole = np.maximum(np.floor(made), 1)
         inverse = 1 / whole - np.maximum(made - whole, 0) / (whole * (whole + 1))  # The mean of 1 / rollouts made.

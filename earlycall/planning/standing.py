@@ -17,6 +17,8 @@ from earlycall.planning.sample import TaskSample
 from earlycall.planning.settings import PlanSettings
 
 _LEAST_REPEAT_WORTH = 0.3
+_RUNS_IN_HISTORYS_FAVOUR = 10
+"""After n results, a rate of surprises under 1 / n cannot be told from none, so no run is taken as surer."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class PlanStanding:
     @cached_property
     def allocation(self) -> Allocation:
         predicted = self.sample.prediction.left_out
-        spread = np.sqrt(predicted * (1 - predicted) + self.settings.doubt_floor)
+        floor = self.settings.doubt_floor + 1 / (self.sample.count.sum() + _RUNS_IN_HISTORYS_FAVOUR)
+        spread = np.sqrt(predicted * (1 - predicted) + floor)
         worth = self.emphasis * spread / self.prices.relative**self.settings.cost_power
         return Allocation(self.roster, self.chance, worth, max(np.sqrt(self.sample.luck_share), _LEAST_REPEAT_WORTH))

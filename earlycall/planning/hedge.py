@@ -1,0 +1,34 @@
+"""Hedges the model's predictions against the ways in which an agent can be unlike history.
+
+A regression bends slowly, but two or three failures on tasks that every earlier agent passed are strong evidence.
+Each account of the agent is weighed by how well it has predicted the results.
+"""
+
+import numpy as np
+from scipy.special import softmax
+
+_PRIOR = np.log([0.88, 0.04, 0.04, 0.02, 0.02])[:, None]
+"""In the order of `_accounts`."""
+_LAPSES, _BREAKTHROUGHS, _TAIL_POWER = 0.1, 0.2, 6
+
+
+def hedged(
+    fitted: np.ndarray, left_out: np.ndarray, worth: np.ndarray, mean: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Both predictions, mixed over the accounts. A task's own results have no part in its left-out one."""
+    seen, mean = worth > 0, np.clip(mean, 0, 1)
+    passes, tries = worth @ mean + 0.5, worth.sum() + 1
+    apart = _accounts(left_out, (passes - worth * mean) / (tries - worth))
+    said, result = apart[:, seen], mean[seen]
+    fits = worth[seen] * (result * np.log(said) + (1 - result) * np.log1p(-said))
+    evidence = _PRIOR + fits.sum(1, keepdims=True)
+    fitted = softmax(evidence[:, 0]) @ _accounts(fitted, np.full(len(fitted), passes / tries))
+    left_out = fitted.copy()
+    left_out[seen] = (softmax(evidence - fits, axis=0) * said).sum(0)
+    return fitted, left_out
+
+
+def _accounts(predicted: np.ndarray, rate: np.ndarray) -> np.ndarray:
+    """The model is right; easy tasks lapse; hard tasks fall; history says half as much; it says nothing."""
+    lapses, breakthroughs = _LAPSES * predicted**_TAIL_POWER, _BREAKTHROUGHS * (1 - predicted) ** _TAIL_POWER
+    return np.array([predicted, predicted - lapses, predicted + breakthroughs, (predicted + rate) / 2, rate])
