@@ -16,6 +16,7 @@ _FAVOUR_THE_STRONG = 1.0
 """The weakest agent counts exp(-1) times the strongest: new agents resemble the strong ones."""
 _ITERATIONS = 12
 _PAIRS_FOR_LUCK = 20
+_PATTERNS = 5
 
 
 def _no_values() -> np.ndarray:
@@ -64,12 +65,14 @@ class FittedHistory:
     expected: np.ndarray
     """Agents by tasks: the reward that the profiles expect of each agent."""
     agent_weights: np.ndarray
+    patterns: np.ndarray
+    """The main ways in which the agents differ beyond ability: principal components of their surprises."""
 
 
 def fit_profiles(grid: ResultGrid, base: TaskProfiles) -> FittedHistory:
     """The grid must have a column for each of the base's tasks, unless it is empty."""
     if not grid.agents:
-        return FittedHistory(base, np.zeros((0, len(base.tasks))), np.zeros(0))
+        return FittedHistory(base, np.zeros((0, len(base.tasks))), np.zeros(0), np.zeros((0, len(base.tasks))))
     column = {task: index for index, task in enumerate(grid.tasks)}
     based = np.array([column[task] for task in base.tasks], int)
     runs, rewards = grid.layer("runs"), grid.mean("reward")
@@ -92,7 +95,9 @@ def fit_profiles(grid: ResultGrid, base: TaskProfiles) -> FittedHistory:
         run_cost_usd=run_cost_usd,
         luck_share=base.luck_share if luck_share is None else luck_share,
     )
-    return FittedHistory(profiles, expected, weights)
+    surprises = (rewards - expected) * (runs > 0) * np.sqrt(weights / weights.sum())[:, None]
+    directions = np.linalg.eigh(surprises @ surprises.T)[1][:, ::-1]
+    return FittedHistory(profiles, expected, weights, directions[:, : min(_PATTERNS, len(weights) // 2)].T @ surprises)
 
 
 def _fit_curves(

@@ -16,8 +16,8 @@ from earlycall.planning.peers import Peers
 from earlycall.planning.roster import Roster
 from earlycall.planning.settings import PlanSettings
 
-_ABILITY_SPREAD, _SHIFT_SPREAD, _UNKNOWN_SPREAD = 0.8, 0.4, 1.0
-_PEERS, _RELATED, _BASELINE = (1.0, 0.7), (1.0, 0.8), (1.5, 1.0)
+_ABILITY_SPREAD, _SHIFT_SPREAD, _UNKNOWN_SPREAD, _PATTERN_SPREAD = 0.8, 0.4, 1.0, 1.4
+_PEERS, _RELATED, _BASELINE = (1.2, 0.7), (1.0, 0.8), (1.5, 1.0)
 """The prior mean and spread of the weight on the surprises of the likest agents, related ones and the baseline."""
 _TAIL = 2.0
 """Degrees of freedom of the priors."""
@@ -34,6 +34,8 @@ class Prediction:
     """As if the task's own results had not been seen. The interval and the chances use only this."""
     influence: np.ndarray
     """How much a result on the task moves the predicted total of the runs that were not made."""
+    leverage: np.ndarray
+    """The part of a left-out error's variance that comes from the weights being estimated."""
 
 
 class AgentModel:
@@ -56,6 +58,7 @@ class AgentModel:
             if 1 < sizes[category] < len(known):
                 columns.append(((roster.category == category) * 1.0, 0.0, settings.category_spread))
 
+        columns += [(pattern, 0.0, _PATTERN_SPREAD) for pattern in roster.from_history(history.fitted.patterns, 0.0)]
         self._peers: dict[int, Peers] = {}
         related = np.array([agent in history.related for agent in history.agents], bool)
         for group, prior in ((~related, _PEERS), (related, _RELATED)):
@@ -77,7 +80,7 @@ class AgentModel:
         seen, features = count > 0, self._features
         if not seen.any():
             prior = expit(self.prior_log_odds)
-            return Prediction(prior, prior, np.zeros(len(seen)))
+            return Prediction(prior, prior, np.zeros(len(seen)), np.zeros(len(seen)))
         for column, peers in self._peers.items():
             features[:, column] = peers.say(seen, mean)
         worth = count / (1 + np.maximum(count - 1, 0) * ROLLOUT_LIKENESS)
@@ -87,11 +90,11 @@ class AgentModel:
         fitted = expit(log_odds)
         spread, reach = fitted * (1 - fitted), rows @ covariance
         doubt = (reach * rows).sum(1)
-        leverage = np.minimum(worth[seen] * spread[seen] * doubt, 0.9)
-        log_odds[seen] -= doubt * worth[seen] * (mean - fitted)[seen] / (1 - leverage)
-        influence = np.zeros(len(seen))
+        influence, leverage = np.zeros((2, len(seen)))
+        leverage[seen] = np.minimum(worth[seen] * spread[seen] * doubt, 0.9)
+        log_odds[seen] -= doubt * worth[seen] * (mean - fitted)[seen] / (1 - leverage[seen])
         influence[seen] = worth[seen] * (reach @ (((self._size - count) * spread) @ features))
-        return Prediction(*hedged(fitted, expit(np.clip(log_odds, -12, 12)), worth, mean), influence)
+        return Prediction(*hedged(fitted, expit(np.clip(log_odds, -12, 12)), worth, mean), influence, leverage)
 
     def _set(self, columns: list[tuple[np.ndarray, float, float]]) -> None:
         values, means, spreads = zip(*columns, strict=True)

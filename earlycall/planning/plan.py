@@ -162,9 +162,16 @@ class Plan:
         """Those that history lacks."""
         return tuple(self._roster.tasks[task] for task in np.flatnonzero(~self._roster.known))
 
-    def score(self, category: str | None = None, rerun: bool = False) -> PlanScore:
-        """The interval is for this pass's score or, with `rerun`, for what another full pass would score."""
+    def score(self, category: str | None = None, rerun: bool = False, tasks: Iterable[str] | None = None) -> PlanScore:
+        """The interval is for this pass's score or, with `rerun`, for what another full pass would score.
+
+        `category` and `tasks` narrow the score to some tasks. Choose them without looking at the results.
+        """
         among = None if category is None else self._roster.in_category(category)
+        if tasks is not None:
+            among = self._roster.among(tasks) & (True if among is None else among)
+            if not among.any():
+                raise InputError("there is no task to score")
         return score_of(self._now(), self._pending(), among, rerun)
 
     def category_scores(self) -> dict[str, PlanScore]:

@@ -17,7 +17,7 @@ _PRICE_DOUBT = 4.0
 
 
 class Prices:
-    """Amounts are in units of the expected cost of a mean run that goes to its end. `unit_usd` turns them to dollars."""
+    """Amounts are in units of the expected cost of a whole mean run. `unit_usd` turns them to dollars."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Prices:
 
         self.of_run = self.relative[tasks]
         halted = np.isfinite(book.value) & np.isnan(book.reward)
-        paid = self.of_run * np.where(halted, 0.5, 1.0)  # A guess, for a run with no cost.
+        paid = self.of_run * book.part_made  # A guess, for a run with no cost.
         whole = self.of_run
         if self.measured and self.unit_usd:
             paid = np.where(np.isfinite(book.paid), book.paid / self.unit_usd, paid)

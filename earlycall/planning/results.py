@@ -27,6 +27,8 @@ class ResultBook:
     def __init__(self, runs: int) -> None:
         self.by_place: dict[int, RunResult] = {}
         self.recorded = np.zeros(runs, bool)
+        self.part_made = np.ones(runs)
+        """A guess at how much of a whole run was paid for."""
         self._columns = np.full((8, runs), np.nan)
         self.reward, self.paid = self._columns[:2]
         # These two are right on average over the halts' coins.
@@ -39,6 +41,7 @@ class ResultBook:
 
     def add(self, place: int, result: RunResult) -> None:
         self.by_place[place], self.recorded[place] = result, True
+        self.part_made[place] = 1 if not result.halted else 0 if result.draws[-1].spent_usd == 0 else 0.5
         reward, cost = (np.nan if given is None else given for given in (result.reward, result.cost_usd))
         if result.draws:
             self._columns[:, place] = reward, cost, _whole(result, cost), *_through_halts(result.draws, reward)

@@ -75,6 +75,14 @@ class Roster:
     def category_of(self, task: int) -> str | None:
         return self.category_names[self.category[task]] if self.category[task] >= 0 else None
 
+    def among(self, task_ids: Iterable[str]) -> np.ndarray:
+        named = np.zeros(len(self.tasks), bool)
+        for task_id in task_ids:
+            if (place := self.task_place(task_id)) is None:
+                raise InputError(f"{task_id} is not one of this plan's tasks")
+            named[place] = True
+        return named
+
     def in_category(self, name: str) -> np.ndarray:
         if name not in self.category_names:
             raise InputError(

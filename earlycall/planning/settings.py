@@ -10,7 +10,7 @@ from earlycall.errors import InputError
 
 @dataclass(frozen=True)
 class PlanSettings:
-    doubt_floor: float = 0.007
+    doubt_floor: float = 0.003
     """Added to each run's predicted variance when chances are set. More gives the sure-looking runs more chance."""
     cost_power: float = 0.5
     """A run's chance falls with this power of its expected cost."""
@@ -24,7 +24,7 @@ class PlanSettings:
     """The part of the correction that the point estimate leaves out while the results agree with the model."""
 
     RANGES: ClassVar[Mapping[str, tuple[float, float]]] = {
-        "doubt_floor": (0.005, 0.1),
+        "doubt_floor": (0.001, 0.1),
         "cost_power": (0.0, 0.6),
         "slope_spread": (0.03, 0.5),
         "category_spread": (0.1, 1.0),
