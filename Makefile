@@ -2,16 +2,24 @@
 PYTHON ?= python3
 # Installed first and on its own, so that a build which pip finds locally, such as a CPU one, is the one that stays.
 TORCH ?= torch==2.13.0
+HARBOR = $(shell grep -o 'harbor>=[^;]*' pyproject.toml)
 VENV := .venv
 BIN := $(VENV)/bin
+# One process a core, each with one thread. A file's tests stay together, since they share fitted models.
+WORKERS ?= auto
+PYTEST := PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+	$(BIN)/python -m pytest -n $(WORKERS) --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint harbor
+.PHONY: demo test test-all lint harbor
 
 demo: $(VENV)/.base
 	$(BIN)/earlycall demo
 
 test: $(VENV)/.dev
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: $(VENV)/.dev
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -22,7 +30,7 @@ lint: $(VENV)/.dev
 # Harbor needs Python 3.12, so its tests use an environment of their own, and skip without it.
 harbor:
 	python3.12 -m venv .venv-harbor
-	.venv-harbor/bin/pip install --quiet 'harbor>=0.26,<0.27' filelock httpx orjson pydantic zstandard
+	.venv-harbor/bin/pip install --quiet '$(HARBOR)' filelock httpx orjson numpy pydantic scipy zstandard
 	.venv-harbor/bin/pip install --quiet --no-deps --editable .
 
 $(BIN)/pip:
