@@ -8,6 +8,7 @@ import typer
 if TYPE_CHECKING:
     from rich.table import Table
 
+    from earlycall.trajectories.importer.receipt import ImportReceipt
     from earlycall.trajectories.summary import Summary
 
 app = typer.Typer()
@@ -20,30 +21,43 @@ def import_(
     sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Job folders or files, as written.")],
     out: Annotated[Path, typer.Option(help="The benchmark folder to make or add to.")],
     agent: Annotated[str | None, typer.Option(help="The agent's name. Default: its scaffold and model.")] = None,
-    labels: Annotated[Path | None, typer.Option(help="A CSV of task_id and resolved, or reports.")] = None,
+    labels: Annotated[Path | None, typer.Option(help="A table of task_id and resolved, or reports.")] = None,
     reward_key: Annotated[str | None, typer.Option(help="Which reward is the grade, among several.")] = None,
     pass_mark: Annotated[float, typer.Option(help="The least reward that counts as resolved.")] = 1.0,
     task_pattern: Annotated[str | None, typer.Option(help="A regular expression for the task id in paths.")] = None,
     relabel: Annotated[bool, typer.Option("--relabel", help="Replace labels that the folder already has.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the receipt as JSON.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail, and import nothing, if anything is left out.")
+    ] = False,
 ) -> None:
     """Import a harness's runs, grades and tasks into a benchmark folder. The format is recognised."""
     from rich.console import Console
 
     from earlycall.errors import InputError
     from earlycall.trajectories.importer.job import ImportSettings, import_runs
+    from earlycall.trajectories.importer.receipt import IncompleteImportError
 
-    given = {"agent": agent, "labels": labels, "task_pattern": task_pattern, "relabel": relabel}
+    given = {"agent": agent, "labels": labels, "task_pattern": task_pattern, "relabel": relabel, "strict": strict}
     settings = ImportSettings.model_validate(given | {"reward_key": reward_key, "pass_mark": pass_mark})
-    with Console(stderr=True).status("Reading") as status:
-        receipt = import_runs(sources, out, settings, lambda runs: status.update(f"Importing: {runs:,} runs read"))
+    try:
+        with Console(stderr=True).status("Reading") as status:
+            receipt = import_runs(sources, out, settings, lambda runs: status.update(f"Importing: {runs:,} runs read"))
+    except IncompleteImportError as error:
+        _print_receipt(error.receipt, as_json)
+        raise
+    _print_receipt(receipt, as_json)
+    if receipt.is_empty:
+        left_out = f". Left out: {receipt.left_out}" if receipt.left_out else ""
+        raise InputError(f"found no run, task or outcome to import: docs/import.md lists the formats{left_out}")
+
+
+def _print_receipt(receipt: "ImportReceipt", as_json: bool) -> None:
     if as_json:
         _print_json(receipt.model_dump())
     else:
         for line in receipt.lines():
             typer.echo(_printable(line))
-    if receipt.is_empty:
-        raise InputError("found no run, task or outcome to import: docs/import.md lists the formats")
 
 
 @app.command()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from earlycall.errors import InputError
 from earlycall.trajectories.tables import Table, open_table
-from earlycall.trajectories.tables.delimited import Line
+from earlycall.trajectories.tables.delimited import Line, text_lines
 from earlycall.trajectories.tables.results import OPTIONAL, Reading, Result, read_results, results_of
 from earlycall.trajectories.task_ids import one_spelling
 from earlycall.trajectories.types import Outcome, Problem
@@ -109,23 +109,23 @@ class OutcomeTable:
 
     def __init__(self, file: Path) -> None:
         self._table = Table({name: place for place, name in enumerate(_ALWAYS)}, Line(1, list(_ALWAYS)), ",")
-        self._text = ",".join(_ALWAYS)
+        self._text = [",".join(_ALWAYS)]
         self._grades: dict[Key, set[bool]] = defaultdict(set)
+        self._lines: dict[Key, int] = {}
         self._added: list[Outcome] = []
+        self._relabelled = False
         if file.exists():
             self._table = open_table(file, _STORED.required, OPTIONAL)
-            self._text = file.read_bytes().decode("utf-8-sig")
+            self._text = list(text_lines(file))
             for row in results_of(self._table, file.name, _STORED)[0]:
                 if row.agent and row.resolved is not None:
                     self._grades[row.agent, row.task_id, row.rollout or "0"].add(row.resolved)
+                    self._lines[row.agent, row.task_id, row.rollout or "0"] = row.line
             self._table.rows = []
 
     @property
     def changed(self) -> bool:
-        return bool(self._added)
-
-    def task_ids(self) -> set[str]:
-        return {task_id for _, task_id, _ in self._grades}
+        return bool(self._added) or self._relabelled
 
     def grades(self, outcome: Outcome) -> set[bool]:
         """What the table has for this rollout: both, where two of its rows disagree."""
@@ -138,10 +138,25 @@ class OutcomeTable:
         self._grades[outcome.agent, outcome.task_id, outcome.rollout] = {outcome.resolved}
         self._added.append(outcome)
 
+    def relabel(self, outcome: Outcome) -> bool:
+        """Change a stored row's grade. False for a row that is new, or that cannot be rewritten as one line."""
+        key, table, stream = (outcome.agent, outcome.task_id, outcome.rollout), self._table, io.StringIO()
+        if key not in self._lines or "resolved" not in table.places:
+            return False
+        try:
+            (cells,) = csv.reader([self._text[self._lines[key] - 1]], delimiter=table.separator, strict=True)
+            cells[table.places["resolved"]] = str(int(outcome.resolved))
+        except (csv.Error, IndexError):
+            return False
+        csv.writer(stream, delimiter=table.separator, lineterminator="\n").writerow(cells)
+        self._text[self._lines.pop(key) - 1], self._grades[key] = stream.getvalue(), {outcome.resolved}
+        self._relabelled = True
+        return True
+
     def to_csv(self) -> bytes:
         table, stream = self._table, io.StringIO()
         writer = csv.writer(stream, delimiter=table.separator, lineterminator="\n")
-        lines, width = list(io.StringIO(self._text.rstrip("\r\n"), newline="")), len(table.header.cells)
+        lines, width = self._text, len(table.header.cells)
         places = {name: place for name, place in table.places.items() if name in COLUMNS}
         if missing := [name for name in COLUMNS if name not in places and self._needs(name)]:
             header = lines[table.header.number - 1].rstrip("\r\n")
@@ -152,7 +167,7 @@ class OutcomeTable:
             cells = {place: getattr(outcome, name) for name, place in places.items()}
             cells[places["resolved"]] = int(outcome.resolved)
             writer.writerow(map(cells.get, range(width + len(missing))))
-        return f"{''.join(lines)}\n{stream.getvalue()}".encode()
+        return ("".join(lines).rstrip("\r\n") + "\n" + stream.getvalue()).encode()
 
     def _needs(self, column: str) -> bool:
         unsaid = "0" if column == "rollout" else None

@@ -17,11 +17,11 @@ class KnownTasks:
         for task_id in known:
             self.add(task_id)
         for task_id in others:
-            self._note(task_id)
+            self.note(task_id)
 
     def add(self, task_id: str) -> None:
         self._known.add(task_id)
-        self._note(task_id)
+        self.note(task_id)
 
     def find(self, task_id: str) -> str | None:
         if task_id in self._known:
@@ -32,9 +32,25 @@ class KnownTasks:
             return None
         return next(iter((spellings | {name}) & self._known), None)
 
-    def _note(self, task_id: str) -> None:
+    def note(self, task_id: str) -> None:
+        """Take account of an id that is not known, as it can show an ambiguity."""
         if (name := _bare(task_id)) != task_id:
             self._qualified[name].add(task_id)
+
+
+class Spelling:
+    """Gives each task one id for good: the known one, or else the first that it came with."""
+
+    def __init__(self, known: Iterable[str] = (), others: Iterable[str] = ()) -> None:
+        self._tasks = KnownTasks(known, others)
+        self._settled: dict[str, str] = {}
+
+    def of(self, task_id: str) -> str:
+        if task_id not in self._settled:
+            found = self._settled[task_id] = self._tasks.find(task_id) or task_id
+            self._tasks.add(found)
+            self._tasks.note(task_id)
+        return self._settled[task_id]
 
 
 def match_tasks(task_ids: Iterable[str], known: Iterable[str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from enum import StrEnum
 from itertools import chain, count
 from pathlib import Path
@@ -26,6 +27,7 @@ from earlycall.trajectories.folder import (
 from earlycall.trajectories.identity import Known, digests, free_rollout
 from earlycall.trajectories.outcomes import OutcomeTable
 from earlycall.trajectories.staging import Staging
+from earlycall.trajectories.task_ids import Spelling
 from earlycall.trajectories.types import Outcome
 
 __all__ = ["BenchmarkWriter", "Change", "add_runs", "writing"]
@@ -80,17 +82,38 @@ class BenchmarkWriter:
         self._new_tasks = staging.scratch / "tasks"
         self._task_ids: set[str] | None = None
         self._outcomes: OutcomeTable | None = None
+        played = {*self._known, *((outcome.agent, outcome.task_id) for outcome in folder.outcomes())}
+        self._agents, self._tasks = {agent for agent, _ in played}, {task_id for _, task_id in played}
+        self._spelling = Spelling(self._tasks)
 
-    def add_run(self, record: dict[str, Any]) -> Change:
-        """Takes a line of runs/*.jsonl. With no rollout it gets the next number; with `halted` it is never labelled."""
+    def has_agent(self, agent: str) -> bool:
+        return agent in self._agents
+
+    def played_tasks(self) -> set[str]:
+        """Those with a run or an outcome before this writer."""
+        return self._tasks
+
+    def expect(self, task_ids: Iterable[str]) -> None:
+        """The tasks about to be added, which can show that two organisations share a name."""
+        self._spelling = Spelling(self.played_tasks(), task_ids)
+
+    def add_run(self, record: dict[str, Any], *, formerly: str | None = None) -> Change:
+        """Takes a line of runs/*.jsonl. With no rollout it gets the next number; with `halted` it is never labelled.
+
+        `formerly` is another name of its agent, under which the folder may have the same run.
+        """
         halted = bool(record.get("halted"))
         record = parse_line(_encode(record | {"resolved": None if halted else record.get("resolved")}))
         run = parse_run(record)
+        if (task_id := self._spelling.of(run.task_id)) != run.task_id:
+            record["task_id"] = task_id
         wanted = None if record.get("rollout") is None else run.rollout
-        others = self._known[run.agent, run.task_id]
+        others = self._known[run.agent, task_id]
         candidates = [other for other in others if other.answers_to(wanted)]
+        is_renamed = formerly and self.has_agent(formerly)
+        renamed = [o for o in self._known.get((str(formerly), task_id), ()) if is_renamed and o.answers_to(wanted)]
         whole = digests(run, len(run.steps))[0]
-        if same := next((other for other in candidates if other.whole == whole), None):
+        if same := next((other for other in (*candidates, *renamed) if other.whole == whole), None):
             return self._label(same, run.resolved)
         if started := next((other for other in candidates if other.is_start_of(run)), None):
             others.remove(started)
@@ -116,11 +139,15 @@ class BenchmarkWriter:
 
     def add_outcome(self, outcome: Outcome) -> Change:
         self._outcomes = self._outcomes or OutcomeTable(self._folder.path / OUTCOMES)
+        if (task_id := self._spelling.of(outcome.task_id)) != outcome.task_id:
+            outcome = replace(outcome, task_id=task_id)
         earlier = self._outcomes.grades(outcome)
         if not earlier:
             self._outcomes.add(outcome)
             return Change.added
-        return Change.present if outcome.resolved in earlier else Change.conflict
+        if outcome.resolved in earlier:
+            return Change.present
+        return Change.labelled if self._relabel and self._outcomes.relabel(outcome) else Change.conflict
 
     def stage(self) -> None:
         staging, root = self._staging, self._folder.path

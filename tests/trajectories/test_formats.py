@@ -98,7 +98,7 @@ def test_several_tool_calls_in_one_model_call_are_one_step(tmp_path):
     assert [(len(step.calls), step.feedback) for step in run.steps] == [(2, ("a", "b"))]
 
 
-def test_claude_session_repeats_notices_and_subagent_files_add_nothing(tmp_path):
+def test_claude_session_repeats_notices_and_subagent_files_add_no_steps(tmp_path):
     session = [claude_event(message, str(n), uuid=f"u{n}") for n, message in enumerate(samples.anthropic())]
     notice = {"type": "assistant", "message": {"role": "assistant", "model": "<synthetic>", "content": "API error"}}
     files = {
@@ -108,7 +108,7 @@ def test_claude_session_repeats_notices_and_subagent_files_add_nothing(tmp_path)
     }
     (run,), receipt = imported(tmp_path, files)
     assert_is_the_sample(run)
-    assert receipt.ignored == {"a subagent's own log, which is no run": 1}
+    assert receipt.skipped == []
 
 
 def test_mini_1_runs_no_command_from_a_reply_with_two_blocks(tmp_path):
@@ -135,7 +135,7 @@ def test_openhands_calls_are_stitched_across_a_condensation(tmp_path):
     (run,), _ = imported(tmp_path, {f"{TASK}/m-{9 - n}.json": log for n, log in enumerate(logs)})
     expected = [("one", ("1",)), ("two", ("2",)), ("two", ("2",)), ("end", ())]
     assert [(step.thought, step.feedback) for step in run.steps] == expected
-    assert [step.usage.input_tokens for step in run.steps] == [100, 200, 400, 500]
+    assert [step.usage.input_tokens for step in run.steps] == [100, 200 + 300, 400, 500]
 
 
 def test_toolathlon_status_is_no_grade(tmp_path):

@@ -1,6 +1,8 @@
 import pytest
 
+from earlycall.trajectories.folder import BenchmarkFolder
 from earlycall.trajectories.importer.labels import HALTED, read_labels
+from earlycall.trajectories.types import Outcome
 from tests.trajectories import samples
 from tests.trajectories.samples import TASK, atif, imported, lay_out, says, trial
 
@@ -122,8 +124,8 @@ def test_crashed_trials_are_skipped_with_a_reason_and_keep_their_grades(tmp_path
     files["c__1/agent/trajectory.json"] = '{"schema_version": "ATIF-v1.7", "steps": ['
     runs, receipt = imported(tmp_path, files)
     assert [run.task_id for run in runs] == [TASK]
+    assert BenchmarkFolder(tmp_path / "bench").outcomes() == [Outcome("term_m", "b", False, rollout="1", reward=0)]
     assert [problem.cause for problem in receipt.skipped] == [
-        "the trial left no trajectory",
         "the trial's trajectory cannot be read: the JSON is cut short",
     ]
     assert [label.resolved for label in read_labels(tmp_path / "job")[0]] == [True, False, False]

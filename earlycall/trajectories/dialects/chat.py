@@ -9,6 +9,32 @@ Chat = dict[str, Any]
 HALT_MARK = "EarlycallHalt"
 """What the live adapters write into a harness's own log when they halt a run."""
 
+_OUTPUT = ("completion_tokens", "output_tokens", "outputTokens", "candidates_token_count", "candidatesTokenCount")
+_CACHED_WITHIN = (
+    "prompt_tokens_details.cached_tokens",
+    "input_tokens_details.cached_tokens",
+    "input_token_details.cache_read",
+    "cached_input_tokens",
+    "cached_tokens",
+    "prompt_cache_hit_tokens",
+    "cached_content_token_count",
+    "cachedContentTokenCount",
+)
+_CACHE_READ = ("cache_read_input_tokens", "input_tokens_cache_read", "cacheReadInputTokens", "cache_read_tokens")
+_CACHE_WRITE = (
+    "cache_creation_input_tokens",
+    "input_tokens_cache_write",
+    "cacheCreationInputTokens",
+    "cacheWriteInputTokens",
+    "cache_write_tokens",
+)
+_REASONING = (
+    "reasoning_tokens",
+    "completion_tokens_details.reasoning_tokens",
+    "thoughts_token_count",
+    "thoughtsTokenCount",
+)
+
 
 def dig(value: Any, *keys: str) -> Any:
     """A nested field, or None where any level is absent or null."""
@@ -82,29 +108,59 @@ def total(*values: Any) -> Any:
 
 
 def usage_of(raw: Any, cost: Any = None) -> Chat | None:
-    """Usage as OpenAI (chat or Responses), Anthropic, Codex or Inspect record it."""
+    """Usage as OpenAI (chat or Responses), Anthropic, Gemini, Bedrock and the harnesses around them record it."""
     if not isinstance(raw, dict):
         return billed(cost=cost)
-    cost = next((price for price in (cost, raw.get("cost"), raw.get("total_cost")) if price is not None), None)
-    # Anthropic and Inspect count cache reads and writes apart from the input. The others include them.
-    read = total(raw.get("cache_read_input_tokens"), raw.get("input_tokens_cache_read"))
-    written = total(raw.get("cache_creation_input_tokens"), raw.get("input_tokens_cache_write"))
-    cached = total(
-        dig(raw, "prompt_tokens_details", "cached_tokens"),
-        dig(raw, "input_tokens_details", "cached_tokens"),
-        raw.get("cached_input_tokens"),
+
+    def first(*paths: str) -> Any:
+        return next((found for path in paths if (found := amount(dig(raw, *path.split(".")))) is not None), None)
+
+    prompt, given = (
+        first("prompt_tokens", "prompt_token_count", "promptTokenCount"),
+        first("input_tokens", "inputTokens"),
     )
-    return billed(
-        raw["prompt_tokens"] if "prompt_tokens" in raw else total(raw.get("input_tokens"), read, written),
-        read if cached is None else cached,
-        raw.get("completion_tokens", raw.get("output_tokens")),
-        cost,
+    output, stated = first(*_OUTPUT), first("total_tokens", "totalTokens", "total_token_count", "totalTokenCount")
+    within, read, written, reasoning = (
+        first(*_CACHED_WITHIN),
+        first(*_CACHE_READ),
+        first(*_CACHE_WRITE),
+        first(*_REASONING),
     )
+    cached = within or (within if read is None else read)
+    tokens, apart = given if prompt is None else prompt, total(cached, written) or 0
+    if tokens is not None and apart:
+        # Anthropic and Inspect count the cache apart from the input, but not all who use their names do.
+        if stated and stated - tokens - (output or 0) in (0, reasoning, apart):
+            is_apart = stated - tokens - (output or 0) == apart
+        else:
+            is_apart = prompt is None and within is None
+        if is_apart or tokens < (cached or 0):
+            tokens += apart
+        elif tokens < apart:  # LiteLLM once included the reads and not the writes.
+            tokens += written
+    if reasoning and stated == total(tokens, output, reasoning):  # Gemini and Grok count reasoning apart.
+        output = total(output, reasoning)
+    return billed(tokens, cached, output, first("cost", "total_cost", "cost_usd", "costUSD") if cost is None else cost)
 
 
 def add_usage(*usages: Chat | None) -> Chat | None:
     fields = (("prompt_tokens",), ("prompt_tokens_details", "cached_tokens"), ("completion_tokens",), ("cost",))
     return billed(*(total(*(dig(usage, *field) for usage in usages)) for field in fields))
+
+
+def replies_in(messages: Iterable[Chat]) -> list[Chat]:
+    return [message for message in messages if message["role"] == "assistant"]
+
+
+def bill(messages: list[Chat], usage: Chat | None, step: int = -1) -> None:
+    """Add the usage of a call that is no step, such as a subagent's, to the step that waited for it."""
+    if usage and (replies := replies_in(messages)):
+        replies[step]["usage"] = add_usage(replies[step].get("usage"), usage)
+
+
+def as_example(message: Chat) -> Chat:
+    """A reply in a worked example was no model call, and is part of the scaffold."""
+    return said("system", message["content"]) if message["role"] == "assistant" else message
 
 
 def marks_halt(note: Any) -> bool:

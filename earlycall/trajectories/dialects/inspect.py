@@ -3,16 +3,30 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from earlycall.trajectories.dialects.chat import Chat, as_text, dig, joined, reply, said, tool_call, tool_result
+from earlycall.trajectories.dialects.chat import (
+    Chat,
+    as_example,
+    as_text,
+    dig,
+    joined,
+    reply,
+    said,
+    tool_call,
+    tool_result,
+)
 
 
-def from_inspect(messages: Iterable[Any], usage: Mapping[str, Chat | None] | None = None) -> list[Chat]:
+def from_inspect(messages: Iterable[Any], usage: Mapping[Any, Chat | None] | None = None) -> list[Chat]:
     """Takes ChatMessage objects or their JSON form. Inspect keeps usage apart: give it by message id."""
     converted = []
+    has_replied = False
     for given in messages:
         message = given if isinstance(given, dict) else given.model_dump(mode="json")
         role, content = message["role"], message.get("content")
-        if role == "assistant":
+        if role == "assistant" and message.get("source") == "input" and not has_replied:
+            converted.append(as_example(_assistant(message, None)))
+        elif role == "assistant":
+            has_replied = True
             converted.append(_assistant(message, (usage or {}).get(message.get("id", ""))))
         elif role == "tool":
             text = joined([as_text(content), as_text(dig(message, "error", "message"))])

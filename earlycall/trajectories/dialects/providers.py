@@ -6,6 +6,7 @@ from typing import Any
 from earlycall.errors import InputError
 from earlycall.trajectories.dialects.chat import (
     Chat,
+    as_example,
     as_text,
     dig,
     extend_reply,
@@ -19,6 +20,8 @@ from earlycall.trajectories.dialects.chat import (
 
 _ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "model": "assistant", "function": "tool"}
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_TOOLS = "function custom_tool local_shell shell apply_patch computer web_search file_search tool_search mcp"
+_ITEMS = {f"{tool}_call" for tool in (*_TOOLS.split(), "code_interpreter", "image_generation")}
 
 
 def from_messages(messages: Iterable[Any]) -> list[Chat]:
@@ -38,13 +41,17 @@ def from_messages(messages: Iterable[Any]) -> list[Chat]:
 
 def is_response_item(message: Any) -> bool:
     kind = dig(message, "type")
-    return isinstance(kind, str) and (kind == "reasoning" or kind.endswith(("_call", "_call_output")))
+    if kind == "reasoning":
+        return any(key in message for key in ("summary", "content", "encrypted_content"))
+    if kind == "function_call":
+        return "arguments" in message
+    return isinstance(kind, str) and (kind.removesuffix("_output") in _ITEMS or kind == "tool_search_output")
 
 
 def is_message(message: Any) -> bool:
     if not isinstance(message, dict):
         return False
-    has_text = any(key in message for key in ("content", "tool_calls", "value"))
+    has_text = any(key in message for key in ("content", "tool_calls", "value", "parts"))
     return is_response_item(message) or (has_text and _role(message) in ("system", "developer", *_ROLES.values()))
 
 
@@ -56,14 +63,18 @@ def from_message(message: Any) -> list[Chat]:
         return [from_response(message)]
     if is_response_item(message):
         return [_from_item(message)]
+    if "content" not in message and isinstance(message.get("parts"), list):
+        return _from_parts(message)
     role, content = _role(message), message.get("content", message.get("value"))
     blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
     if role == "assistant":
-        return [_assistant(message, content, blocks)]
+        is_example = message.get("is_demo") or message.get("example") or message.get("name") == "example_assistant"
+        converted = _assistant(message, content, blocks)
+        return [as_example(converted) if is_example is True else converted]
     if role == "tool":
         return [tool_result(content, message.get("tool_call_id"))]
     if role not in ("system", "developer", "user"):
-        raise InputError(f"a message has the role {as_text(message.get('role'))[:40]!r}, which no model API defines")
+        raise InputError(f"it is not a known format: no model API has a message of the role or type {role[:40]!r}")
     results = [tool_result(b.get("content"), b.get("tool_use_id")) for b in blocks if b.get("type") == "tool_result"]
     return [*results, said(role, content)] if as_text(content) or not results else results
 
@@ -75,14 +86,52 @@ def from_response(response: Any, cost: Any = None) -> Chat:
         pieces = from_message({**response["choices"][0]["message"], "role": "assistant"})
     elif isinstance(dig(response, "output"), list):
         pieces = [piece for item in response["output"] for piece in from_message({"role": "assistant", **item})]
+    elif dig(response, "candidates"):
+        pieces = from_message({**response["candidates"][0]["content"], "role": "assistant"})
     elif is_message(response):
         pieces = from_message(response)
     else:
         pieces = []
-    for piece in (*pieces, reply(usage=usage_of(dig(response, "usage"), cost))):
+    for piece in (*pieces, reply(usage=usage_of(_usage(response), cost))):
         if piece["role"] == "assistant":
             extend_reply(message, piece)
     return message
+
+
+def is_response(value: Any) -> bool:
+    """Whether it is what a model API returned."""
+    is_whole = any(isinstance(dig(value, key), list) for key in ("choices", "output", "candidates"))
+    return is_whole or (is_message(value) and (is_response_item(value) or _role(value) == "assistant"))
+
+
+def from_request(request: Any) -> list[Chat]:
+    """The conversation in a request's body, or in the bare list or text that was sent."""
+    system = dig(request, "system") or dig(request, "instructions")
+    if isinstance(request, dict):
+        request = next((request[key] for key in ("messages", "input", "contents", "prompt") if request.get(key)), None)
+    if isinstance(request, list) and len(request) == 1 and isinstance(request[0], list):  # LangChain's batch of one.
+        request = request[0]
+    messages = from_messages(request) if isinstance(request, list) else [said("user", request)] if request else []
+    return [said("system", system), *messages] if system else messages
+
+
+def _usage(message: Any) -> Any:
+    return dig(message, "usage") or dig(message, "usage_metadata") or dig(message, "usageMetadata")
+
+
+def _from_parts(message: dict[str, Any]) -> list[Chat]:
+    """Gemini's form."""
+    parts = message["parts"]
+    if unknown := next((part["type"] for part in parts if part.get("type", "text") != "text"), None):
+        raise InputError(f"it is not a known format: a message has a part of the type {as_text(unknown)[:40]!r}")
+    calls = [call for part in parts if (call := part.get("function_call") or part.get("functionCall"))]
+    results = [result for part in parts if (result := part.get("function_response") or part.get("functionResponse"))]
+    texts = [(bool(part.get("thought")), as_text(part.get("text") or part.get("content"))) for part in parts]
+    text, thought = (joined(text for kind, text in texts if kind is wanted) for wanted in (False, True))
+    if _role(message) == "assistant":
+        return [reply(text, map(_call, calls), thought)]
+    feedback = [tool_result(result.get("response"), result.get("id")) for result in results]
+    return [*feedback, said("system" if _role(message) == "system" else "user", text)] if text else feedback
 
 
 def _role(message: dict[str, Any]) -> str:
@@ -95,12 +144,14 @@ def _assistant(message: dict[str, Any], content: Any, blocks: list[dict[str, Any
     listed = message.get("tool_calls") or ([message["function_call"]] if message.get("function_call") else [])
     thinking = joined(as_text(block.get("thinking")) for block in blocks)
     reasoning = message.get("reasoning_content") or thinking or message.get("reasoning")
-    usage = usage_of(message.get("usage"), message.get("cost"))
+    usage = usage_of(_usage(message), message.get("cost"))
     return reply(content, calls or map(_call, listed), reasoning, usage)  # Some proxies give each call in both places.
 
 
 def _call(call: dict[str, Any]) -> Chat:
     function = call.get("function") or call.get("custom") or call
+    if isinstance(function, str):
+        function = call | {"name": function}
     arguments = next((function[key] for key in ("arguments", "args", "input") if function.get(key) is not None), None)
     return tool_call(function.get("name"), arguments, call.get("id"))
 

@@ -1,6 +1,6 @@
 """Rebuilds a run from a log of its model calls, each of which repeats some or all of the conversation."""
 
-from earlycall.trajectories.dialects.chat import Chat
+from earlycall.trajectories.dialects.chat import Chat, replies_in
 
 
 def add_call(run: list[Chat], request: list[Chat], response: Chat) -> None:
@@ -9,14 +9,24 @@ def add_call(run: list[Chat], request: list[Chat], response: Chat) -> None:
     run.append(response)
 
 
+def opening_of(messages: list[Chat]) -> str:
+    return next((message["content"] for message in messages if message["role"] == "user"), "")
+
+
+def starts_again(run: list[Chat], request: list[Chat]) -> bool:
+    """Whether a request opens another rollout, rather than going on with this one or repeating its first call."""
+    is_opening = not replies_in(request) and len(request) <= 2 and opening_of(request) == opening_of(run)
+    return is_opening and len(replies_in(run)) > 1
+
+
 def _new_from(run: list[Chat], request: list[Chat]) -> int:
-    known = [message for message in run if message["role"] == "assistant"]
+    known = replies_in(run)
     if not known:
         return 0
     places = [place for place, message in enumerate(request) if message["role"] == "assistant"]
     # An agent in a loop repeats itself, so the place where an unshortened request has the last reply is tried first.
     for place in [*places[len(known) - 1 : len(known)], *reversed(places)]:
-        if _gist(request[place]) == _gist(known[-1]):
+        if gist(request[place]) == gist(known[-1]):
             return place + 1
     if len(places) > len(known):  # The log skips calls, and the harness has reworded the replies.
         return places[len(known) - 1] + 1
@@ -28,6 +38,6 @@ def _new_from(run: list[Chat], request: list[Chat]) -> int:
     return start
 
 
-def _gist(message: Chat) -> tuple[str, list[tuple[str, str]]]:
+def gist(message: Chat) -> tuple[str, list[tuple[str, str]]]:
     functions = [call["function"] for call in message.get("tool_calls", ())]
     return message["content"].strip(), [(f["name"], "".join(f["arguments"].split())) for f in functions]

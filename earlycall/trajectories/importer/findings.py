@@ -3,13 +3,14 @@
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
 from earlycall.trajectories.agents import agent_name as agent_name
 from earlycall.trajectories.dialects.chat import Chat
-from earlycall.trajectories.rewards import passes
+from earlycall.trajectories.rewards import as_credit, passes
+from earlycall.trajectories.tables.results import Result
 from earlycall.trajectories.types import Outcome, Problem
 
 
@@ -30,17 +31,27 @@ class PassRule(BaseModel):
     def judge(self, rewards: dict[str, Any] | None) -> ReadGrade:
         if not rewards:
             return ReadGrade(None, "no reward was recorded")
-        names = ", ".join(sorted(rewards)[:8])
-        key = self.reward_key or (next(iter(rewards)) if len(rewards) == 1 else "reward")
-        if key not in rewards:
+        if (key := self._key(rewards)) not in rewards:
             cause = f"no reward is called {key}" if self.reward_key else "there are several rewards"
-            return ReadGrade(None, f"{cause}: choose among {names} with --reward-key")
+            return ReadGrade(None, f"{cause}: choose among {', '.join(sorted(rewards)[:8])} with --reward-key")
         reward = rewards[key]
         if isinstance(reward, bool):
             return ReadGrade(reward)
-        if not isinstance(reward, int | float) or not -math.inf < reward < math.inf:
+        if not _is_number(reward):
             return ReadGrade(None, "no reward was recorded" if reward is None else "the reward is not a number")
         return ReadGrade(passes(reward, self.pass_mark))
+
+    def credit(self, rewards: dict[str, Any] | None) -> float | None:
+        """The reward, where it is a number from 0 to 1."""
+        reward: Any = rewards.get(self._key(rewards)) if rewards else None
+        return as_credit(reward, self.pass_mark) if _is_number(reward) else None
+
+    def _key(self, rewards: dict[str, Any]) -> str:
+        return self.reward_key or (next(iter(rewards)) if len(rewards) == 1 else "reward")
+
+
+def _is_number(value: Any) -> Any:
+    return type(value) in (int, float) and -math.inf < value < math.inf
 
 
 class Origin(NamedTuple):
@@ -50,15 +61,55 @@ class Origin(NamedTuple):
     rule: PassRule
 
 
+class Totals(NamedTuple):
+    """What a file states about a whole run."""
+
+    usage: Chat | None = None
+    calls: int | None = None
+    is_bill: bool = True
+    """Whether it is kept apart from the calls' own records, and so can hold what they lack."""
+    has_subagents: bool = True
+    """Whether it covers subagents that have logs of their own."""
+
+    def over(self, other: "Totals") -> "Totals":
+        """With what it leaves unsaid, or at 0, taken from the other."""
+        own = {key: value for key, value in (self.usage or {}).items() if value and value != {"cached_tokens": 0}}
+        if not own:
+            return other._replace(calls=self.calls or other.calls)
+        return Totals((other.usage or {}) | own, self.calls or other.calls, self.is_bill)
+
+
+class Attempt(NamedTuple):
+    """Of the records with one key, the one of the highest order is the run."""
+
+    key: tuple[Any, ...]
+    order: float | str
+
+
+class Session(NamedTuple):
+    """Ties a subagent's own log to the run that started it."""
+
+    name: str | None
+    parent: str | None = None
+    times: tuple[str, ...] = ()
+    """When each step began, in a form that sorts."""
+
+
 @dataclass(slots=True)
 class NativeRun:
-    """A run as its harness recorded it. None marks what the format does not say."""
+    """A run, or a piece of one, as its harness recorded it. None marks what the format does not say."""
 
     messages: list[Chat]
     task_id: str | None = None
     agent: str | None = None
+    plain_agent: str | None = None
+    """Its name without the effort or model that tells it from others, which is how release 0.1 named it."""
+    setup: str = ""
+    """The model's full name, and whatever else may tell two agents of one name apart."""
     rollout: str | None = None
     verdict: ReadGrade | None = None
+    reward: float | None = None
+    category: str | None = None
     halted: bool = False
     """By earlycall. The harness then graded a run that was not allowed to finish."""
     ended: str = ""
@@ -66,14 +117,36 @@ class NativeRun:
     limits: dict[str, Any] = field(default_factory=dict)
     suite: str = ""
     """Set where task ids are unique only within a suite."""
+    stated: Totals = field(default_factory=Totals)
+    attempt: Attempt | None = None
+    session: Session | None = None
+    inherited: int | None = None
+    """Set where a record may continue another: how many of its steps came with its first request."""
+    examples: int = 0
+    """How many of its first steps are worked examples, unless it turns out to continue another record."""
     parts: tuple[Path, ...] = ()
     """Other files and folders that belong to this run, and so are no runs themselves."""
     file: Path | None = None
     """Its first file, where a reader was given several."""
     named_by: Path | None = None
     """The path to look for its task in, where the name of its file is about something else."""
+    notes: list[str] = field(default_factory=list)
+    is_result: bool = False
+    """Whether its grade is worth keeping in the outcome table if it has no step."""
     skip: str = ""
     """Why it cannot be imported."""
+
+    def by(self, scaffold: Any, model: Any, effort: str | None = None) -> Self:
+        """Name its agent."""
+        self.agent, self.plain_agent = agent_name(scaffold, model, effort), agent_name(scaffold, model)
+        self.setup = model if isinstance(model, str) else ""
+        return self
+
+    def rewarded(self, rewards: dict[str, Any] | None, rule: PassRule) -> Self:
+        """Grade it, unless it has a verdict already."""
+        if self.verdict is None:
+            self.verdict, self.reward = rule.judge(rewards), rule.credit(rewards)
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +172,29 @@ class Label:
     """Where `read_labels` found it."""
     from_table: bool = field(default=False, compare=False)
     """Whether `rollout` is from the user's own column, rather than a harness's epoch or trial."""
+    names_model: bool = field(default=False, compare=False)
+    """Whether `agent` is only a model's name."""
+
+
+@dataclass(frozen=True, slots=True)
+class ResultRows:
+    """A table of results."""
+
+    rows: list[Result]
+    are_outcomes: bool
+    """Whether rows that are about no run here are worth keeping."""
+
+
+@dataclass(frozen=True, slots=True)
+class StatedScore:
+    """A source's own score, over the runs and grades in `scope`, which is a file or a folder."""
+
+    scope: Path
+    rate: float
+    count: int | None = None
+    """Its denominator."""
+    agent: str | None = None
+    """Where the scope has several."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +207,7 @@ class Ignored:
     why: str
 
 
-Found = NativeRun | Label | Task | Outcome | Ignored | Problem
+Found = NativeRun | Label | ResultRows | StatedScore | Task | Outcome | Ignored | Problem
 
 
 class Finding(NamedTuple):

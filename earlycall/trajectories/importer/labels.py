@@ -1,12 +1,20 @@
-"""Grades from SWE-bench reports, Harbor jobs, Inspect logs and tables."""
+"""Grades from any harness's output or table, without importing it."""
 
+import io
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from earlycall.trajectories.importer.findings import Label, NativeRun, PassRule
-from earlycall.trajectories.importer.readers.label_table import read_label_table
+from earlycall.trajectories.dialects.chat import dig
+from earlycall.trajectories.importer.findings import Label, NativeRun, PassRule, ResultRows
+from earlycall.trajectories.importer.naming import absolute
+from earlycall.trajectories.importer.pieces import Piece, Pieces
+from earlycall.trajectories.importer.readers import result_table
+from earlycall.trajectories.importer.readers.swe_bench_report import standing
 from earlycall.trajectories.importer.scan import Scan
-from earlycall.trajectories.tables.table import OTHER_WORKBOOKS, WORKBOOKS
+from earlycall.trajectories.importer.spool import Spool
+from earlycall.trajectories.importer.totals import whole_usage
+from earlycall.trajectories.tables.results import Reading, read_results
 from earlycall.trajectories.types import Outcome, Problem
 
 __all__ = ["Label", "PassRule", "read_labels"]
@@ -23,21 +31,50 @@ def read_labels(source: Path | str, rule: PassRule | None = None) -> tuple[list[
     None, for all the others. Grades that disagree are all returned.
     """
     path, rule = Path(source), rule or PassRule()
-    found: list[tuple[Path, object]]
-    if path.is_file() and {".csv", ".tsv", ".txt", *WORKBOOKS, *OTHER_WORKBOOKS} & {
-        s.lower() for s in path.suffixes[-2:]
-    }:
-        found = [(path, item) for item in read_label_table(path, rule)]
-    else:
-        found = [(finding.file, _as_label(finding.found)) for finding in Scan(rule).findings(path)]
-    labels = [replace(item, file=file) for file, item in found if isinstance(item, Label)]
-    return labels, [item for _, item in found if isinstance(item, Problem)]
+    if path.is_file() and result_table.is_meant_as_table(path):
+        rows, problems = read_results(path, Reading(rule.pass_mark, rule.reward_key))
+        return [result_table.as_label(row, path) for row in rows], problems
+    pieces = Pieces(Spool(io.BytesIO()), keeps_messages=False)
+    others: list[tuple[Path, Label | Problem]] = []
+    for finding in Scan(rule).findings(path):
+        if isinstance(finding.found, NativeRun):
+            pieces.add(finding, finding.found, path)
+        else:
+            others += [(finding.file, item) for item in _unpacked(finding.found, finding.file)]
+    found = [item for file, item in others if not pieces.is_part(absolute(file))]
+    labels = [label for piece in pieces.runs() if (label := _of_run(piece))]
+    labels += standing([item for item in found if isinstance(item, Label)])
+    return labels, [item for item in found if isinstance(item, Problem)]
 
 
-def _as_label(found: object) -> Label | Problem | None:
-    if isinstance(found, NativeRun) and found.task_id is not None and (found.halted or found.verdict):
-        resolved, note = found.verdict if found.verdict and not found.halted else (None, HALTED)
-        return Label(found.task_id, resolved, found.rollout, found.agent, note, found.halted)
-    if isinstance(found, Outcome):
-        return Label(found.task_id, found.resolved, agent=found.agent)
-    return found if isinstance(found, Label | Problem) else None
+def _unpacked(found: object, file: Path) -> Iterator[Label | Problem]:
+    match found:
+        case ResultRows():
+            yield from (result_table.as_label(row, file) for row in found.rows)
+        case Outcome():
+            task_id, resolved, steps, cost = found.task_id, found.resolved, found.steps, found.cost_usd
+            yield Label(task_id, resolved, agent=found.agent, steps=steps, cost_usd=cost, date=found.date, file=file)
+        case Label():
+            yield replace(found, file=file)
+        case Problem():
+            yield found
+
+
+def _of_run(piece: Piece) -> Label | None:
+    run = piece.run
+    if run.task_id is None or not (run.halted or run.verdict):
+        return None
+    resolved, note = run.verdict if run.verdict and not run.halted else (None, HALTED)
+    return Label(
+        run.task_id,
+        resolved,
+        run.rollout,
+        run.agent,
+        note,
+        run.halted,
+        steps=piece.steps or None,
+        cost_usd=dig(whole_usage(piece.usage, run.stated), "cost"),
+        reward=None if resolved is None else run.reward,
+        category=run.category,
+        file=piece.file,
+    )

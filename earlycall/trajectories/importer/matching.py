@@ -7,9 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from earlycall.trajectories.importer.findings import Label, NativeRun, ReadGrade
+from earlycall.trajectories.agents import agent_among
+from earlycall.trajectories.importer.findings import Label, NativeRun, ReadGrade, Totals
 from earlycall.trajectories.importer.labels import HALTED
 from earlycall.trajectories.importer.naming import PLAIN_NAMES
+from earlycall.trajectories.importer.pieces import Piece
+from earlycall.trajectories.importer.readers.swe_bench_report import standing
+from earlycall.trajectories.tables.results import Result
 
 
 class Filed(NamedTuple):
@@ -19,23 +23,47 @@ class Filed(NamedTuple):
     """Named by the user, rather than found among the runs."""
     is_implied: bool = False
     """A failure that an old report implies by not listing the task."""
+    row: Result | None = None
+    """Where it is from a table among the runs."""
 
 
 @dataclass(slots=True)
 class UngradedRun:
-    """A run that waits for its grade. Its messages are on disk meanwhile."""
+    """A run that waits for its grade."""
 
-    run: NativeRun
-    file: Path
-    line: int | None
-    format: str
-    source: Path
-    content: bytes = b""
-    """A digest, by which copies of one run are told from rollouts."""
-    task_id: str = ""
-    agent: str = ""
+    piece: Piece
+    task_id: str
+    agent: str
     labels: list[Filed] = field(default_factory=list)
-    is_ambiguous: bool = False
+    doubtful: list[Filed] = field(default_factory=list)
+    """Grades that fit other runs too."""
+
+    @property
+    def run(self) -> NativeRun:
+        return self.piece.run
+
+    @property
+    def file(self) -> Path:
+        return self.piece.file
+
+    @property
+    def category(self) -> str | None:
+        return next(filter(None, [self.run.category, *(filed.label.category for filed in self.labels)]), None)
+
+    @property
+    def stated(self) -> Totals:
+        """Its own totals, and a cost that only its grade gives."""
+        stated, cost = self.run.stated, next(filter(None, (filed.label.cost_usd for filed in self.labels)), None)
+        if cost and not (stated.usage or {}).get("cost"):
+            return stated._replace(usage=(stated.usage or {}) | {"cost": cost})
+        return stated
+
+    def partial_credit(self, verdict: ReadGrade) -> float | None:
+        """From the source that gave the verdict. None where the verdict says it all."""
+        graded = [(filed.label.resolved, filed.label.reward) for filed in self.labels]
+        graded += [(self.run.verdict.resolved, self.run.reward)] if self.run.verdict else []
+        fitting = [reward for resolved, reward in graded if resolved is not None and resolved == verdict.resolved]
+        return next((reward for reward in fitting if reward is not None and 0 < reward < 1), None)
 
 
 def assign(candidates: list[UngradedRun], labels: list[Filed]) -> list[Filed]:
@@ -50,19 +78,21 @@ def assign(candidates: list[UngradedRun], labels: list[Filed]) -> list[Filed]:
             below[folder] |= _names(candidate.file.relative_to(folder))
     in_paths = set().union(*below.values())
     unused = []
+    agents_in: dict[Path, set[str]] = defaultdict(set)
+    for filed in labels:
+        agents_in[filed.file].update(filter(None, [filed.label.agent]))
     for filed in _spelled_out(labels, by_task):
         label = filed.label
-        runs = [candidate for candidate in by_task.get(label.task_id, ()) if _fits(label, candidate)]
+        runs = [candidate for candidate in by_task.get(label.task_id, ()) if _fits(filed, candidate, agents_in)]
         if label.rollout in in_paths:  # Where runs do not name their rollout, their folders may.
             runs = [c for c in runs if c.run.rollout is not None or label.rollout in _names(c.file)]
         if runs and not filed.is_given:
             runs = _of_the_same_job(filed, runs, below)
-        is_ambiguous = len({(c.agent, c.run.rollout, c.content) for c in runs}) > 1
+        is_ambiguous = len({(c.agent, c.run.rollout, c.piece.content) for c in runs}) > 1
+        if is_ambiguous and filed.row and label.agent:
+            continue  # It stays an outcome.
         for candidate in runs:
-            if is_ambiguous:
-                candidate.is_ambiguous = True
-            else:
-                candidate.labels.append(filed)
+            (candidate.doubtful if is_ambiguous else candidate.labels).append(filed)
         if not (runs or filed.is_implied):
             unused.append(filed)
     return unused
@@ -73,6 +103,8 @@ def settle(candidate: UngradedRun) -> tuple[ReadGrade, str]:
     run, labels = candidate.run, candidate.labels
     if is_halted(candidate):
         return ReadGrade(None, HALTED), ""
+    kept = set(map(id, standing([filed.label for filed in labels if not filed.is_given])))
+    labels = [filed for filed in labels if filed.is_given or id(filed.label) in kept]
     if run.verdict or any(not filed.is_implied for filed in labels):
         labels = [filed for filed in labels if not filed.is_implied]
     if run.verdict:
@@ -80,7 +112,7 @@ def settle(candidate: UngradedRun) -> tuple[ReadGrade, str]:
         labels = [Filed(own, candidate.file), *labels]
     grades = [filed for filed in labels if filed.label.resolved is not None]
     if not grades:
-        if candidate.is_ambiguous:
+        if candidate.doubtful:
             return ReadGrade(None, "its grade fits several runs: name the agent and rollout in a --labels table"), ""
         return ReadGrade(None, labels[0].label.note if labels else "no grade was found"), ""
     deciding = {filed.label.resolved for filed in [filed for filed in grades if filed.is_given] or grades}
@@ -106,10 +138,19 @@ def _spelled_out(labels: list[Filed], tasks: Iterable[str | None]) -> Iterator[F
             yield filed._replace(label=replace(filed.label, task_id=task), is_implied=True)
 
 
-def _fits(label: Label, candidate: UngradedRun) -> bool:
-    rollout = candidate.run.rollout
-    same_rollout = label.rollout is None or rollout in (None, label.rollout, label.rollout.rpartition("__")[2])
-    return same_rollout and label.agent in (None, candidate.agent, candidate.run.agent)
+def _fits(filed: Filed, candidate: UngradedRun, agents_in: dict[Path, set[str]]) -> bool:
+    label, run = filed.label, candidate.run
+    if label.rollout is not None and run.rollout not in (None, label.rollout, label.rollout.rpartition("__")[2]):
+        return False
+    if label.agent is None:
+        return True
+    if filed.row and run.verdict:
+        return False  # An outcome table that covers graded runs too, as a benchmark folder's may.
+    names = agents_in[filed.file]
+    if len(names) == 1 and not run.setup and label.names_model:
+        return True
+    found = (agent_among(name, names) for name in (candidate.agent, run.agent, run.plain_agent) if name)
+    return next(filter(None, found), None) == label.agent
 
 
 def _of_the_same_job(filed: Filed, runs: list[UngradedRun], below: dict[Path, set[str]]) -> list[UngradedRun]:

@@ -1,5 +1,6 @@
 """Walks a harness's output and hands each file to the reader that recognises its content."""
 
+import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -10,22 +11,36 @@ from earlycall.errors import EarlycallError, InputError
 from earlycall.trajectories import files
 from earlycall.trajectories.documents import Record, records
 from earlycall.trajectories.importer.findings import Finding, Found, Ignored, NativeRun, Origin, PassRule
-from earlycall.trajectories.importer.readers import Reader, Unit, harbor, inspect, label_table, reader_for
+from earlycall.trajectories.importer.pieces import NO_CALL, Pieces
+from earlycall.trajectories.importer.readers import (
+    TRIALS,
+    Reader,
+    Unit,
+    call_files,
+    inspect,
+    reader_for,
+    result_table,
+    swe_bench_log,
+    unknown,
+)
 from earlycall.trajectories.importer.readers.each import MISSHAPEN, misshapen
 from earlycall.trajectories.importer.readers.prompt_file import is_prompt
+from earlycall.trajectories.importer.spool import Spool
+from earlycall.trajectories.tables.results import Reading
 from earlycall.trajectories.types import Problem
 
 MAX_DEPTH = 64
 _LOOK_AHEAD = 50
 _NEVER_OUTPUT = {".git", ".venv", "node_modules", "__pycache__", "__MACOSX"}
+_NEVER_LOGS = {"config", "lock", "manifest", "result", "results", "reward", "settings"}
 _ARCHIVES = {".tar", ".tgz", ".zip", ".xz", ".bz2", ".7z"}
 
 
 class Scan:
     """Finds things one file at a time. A file is read once, however many sources or links lead to it."""
 
-    def __init__(self, rule: PassRule, leave_out: Iterable[Path] = ()) -> None:
-        self._rule = rule
+    def __init__(self, rule: PassRule, leave_out: Iterable[Path] = (), reading: Reading | None = None) -> None:
+        self._rule, self._reading = rule, reading or Reading(rule.pass_mark, rule.reward_key)
         self._visited = {path.resolve() for path in leave_out}
         self._given: set[Path] = set()
 
@@ -44,48 +59,67 @@ class Scan:
         self._visited.add(folder.resolve())
         if depth > MAX_DEPTH:
             yield _problem(folder, None, f"folders are nested more than {MAX_DEPTH} deep")
-        elif harbor.is_trial(folder):
-            yield from _guarded(folder / "result.json", None, "Harbor", self._trial(folder, depth))
+        elif trial := next((trial for trial in TRIALS if trial.is_trial(folder)), None):
+            found = trial.read(folder, self._rule, lambda logs: self._agents_log(logs, depth + 1))
+            yield from _guarded(folder / trial.result_file, None, trial.name, found)
         else:
             yield from self._contents(folder, depth)
 
     def _contents(self, folder: Path, depth: int) -> Iterator[Finding]:
         try:
-            entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("._"))
+            entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith(("._", "~$")))
             folders = [entry for entry in entries if entry.is_dir() and entry.name not in _NEVER_OUTPUT]
             plain = [entry for entry in entries if entry.is_file() and entry not in self._given]
+            calls = call_files.find(plain, folders)
         except OSError as error:
             yield _problem(folder, None, f"the folder cannot be read: {error.strerror}")
             return
-        yield from self._files(plain)
+        if calls:
+            yield from _guarded(calls[0].request, None, "model calls", call_files.read(calls, folder))
+        taken = {path for call in calls for file in call for path in (file, file.parent)}
+        yield from self._files([file for file in plain if file not in taken])
         for inner in folders:
-            yield from self._folder(inner, depth + 1)
+            if inner not in taken:
+                yield from self._folder(inner, depth + 1)
 
-    def _trial(self, folder: Path, depth: int) -> Iterator[Found]:
-        def native_log(logs: Path) -> NativeRun | None:
-            runs = {f.file: f.found for f in self._contents(logs, depth + 1) if isinstance(f.found, NativeRun)}
-            parts = {part for run in runs.values() for part in run.parts}
-            whole = [run for file, run in runs.items() if file not in parts and not run.skip]
-            return max(whole, key=lambda run: len(run.messages), default=None)
-
-        yield harbor.read_trial(folder, self._rule, native_log)
+    def _agents_log(self, logs: Path, depth: int) -> NativeRun | None:
+        """The longest run among a trial's logs. If they are all unreadable, a run that says why."""
+        pieces, causes = Pieces(Spool(io.BytesIO())), list[str]()
+        for finding in self._contents(logs, depth) if logs.is_dir() else ():
+            if isinstance(finding.found, NativeRun):
+                pieces.add(finding, finding.found, logs)
+            elif isinstance(finding.found, Problem):
+                causes.insert(0, f"{finding.file.name}: {finding.found.cause}")
+            elif finding.file.suffix in (".json", ".jsonl") and finding.file.stem not in _NEVER_LOGS:
+                causes.append(f"it has no trajectory, and {finding.file.name} is not a known format")
+        runs = pieces.runs()
+        if longest := max((p for p in runs if p.steps and not p.run.skip), key=lambda p: p.steps, default=None):
+            longest.run.messages = pieces.messages(longest)
+            return longest.run
+        causes[:0] = [piece.run.skip for piece in runs if piece.run.skip not in ("", NO_CALL)]
+        return NativeRun([], skip=causes[0]) if causes else None
 
     def _files(self, paths: list[Path]) -> Iterator[Finding]:
         together: dict[Reader, list[Path]] = defaultdict(list)
         for file in paths:
             origin, suffixes = Origin(file, self._rule), {suffix.lower() for suffix in file.suffixes[-2:]}
+            if file.resolve() in self._visited or is_prompt(file):
+                continue
             if file.suffix.lower() == ".eval":
                 yield from _guarded(file, None, "Inspect", inspect.read_eval(origin))
-            elif suffixes & {".csv", ".tsv"} and (file in self._given or file.name == "outcomes.csv"):
-                yield from _guarded(file, None, "outcome table", label_table.read_as_outcomes(file, self._rule))
-            elif suffixes & {".csv", ".tsv"}:
-                yield Finding(file, None, "", Ignored("a table: if it holds grades, pass it with --labels"))
+            elif file.name == swe_bench_log.NAME:
+                yield from _guarded(file, None, "SWE-bench report", swe_bench_log.read(file))
             elif suffixes & _ARCHIVES:
-                yield Finding(file, None, "", Ignored("an archive: unpack it first"))
-            elif not is_prompt(file):
+                yield _problem(file, None, "an archive: unpack it first")
+            elif result_table.is_table(file, self._reading):
+                yield from self._table(file)
+            else:
                 yield from self._file(origin, together)
         for reader, group in together.items():
             yield from _guarded(group[0], None, reader.name, reader.read(group, Origin(group[0], self._rule)))
+
+    def _table(self, file: Path) -> Iterator[Finding]:
+        return _guarded(file, None, "table", result_table.read(file, self._reading, is_given=file in self._given))
 
     def _file(self, origin: Origin, together: dict[Reader, list[Path]]) -> Iterator[Finding]:
         file, passed_over = origin.file, list[Record]()
@@ -93,13 +127,14 @@ class Scan:
             rest = records(file)
             for record in islice(rest, _LOOK_AHEAD):
                 passed_over.append(record)
-                if reader := reader_for(record.value):
+                reader = reader_for(record.value)
+                if (reader is None or reader.yields_to_table) and result_table.is_row(record.value, self._reading):
+                    yield from self._table(file)
+                    return
+                if reader:
                     break
             else:
-                if passed_over and passed_over[0].fault:
-                    yield _problem(file, passed_over[0].line, passed_over[0].fault)
-                else:
-                    yield Finding(file, None, "", Ignored("holds no run, grade or task"))
+                yield _unrecognised(file, passed_over, is_given=file in self._given)
                 return
             if reader.unit is Unit.folder:
                 together[reader].append(file)
@@ -110,8 +145,16 @@ class Scan:
                     yield from _record(record, origin)
         except (InputError, *files.READ_ERRORS) as error:
             yield _problem(file, None, _cause(error))
-        except RecursionError:  # Within the parser's limit, but too deep to look at.
-            yield _problem(file, None, "the JSON is nested too deeply")
+
+
+def _unrecognised(file: Path, first: list[Record], is_given: bool) -> Finding:
+    if first and first[0].fault:
+        return _problem(file, first[0].line, first[0].fault)
+    if cause := unknown.why_unread([record.value for record in first]):
+        return _problem(file, None, cause)
+    if is_given:
+        return _problem(file, None, "the file holds no run, grade or task in a known format")
+    return Finding(file, None, "", Ignored("holds no run, grade or task"))
 
 
 def _record(record: Record, origin: Origin) -> Iterator[Finding]:
@@ -136,7 +179,7 @@ def _guarded(file: Path, line: int | None, name: str, found: Iterator[Found]) ->
         for thing in found:
             yield Finding((isinstance(thing, NativeRun) and thing.file) or file, line, name, thing)
     except (EarlycallError, *files.READ_ERRORS) as error:
-        yield _problem(file, line, _cause(error))
+        yield _problem(file, line, _cause(error).removeprefix(f"{file} "))
     except MISSHAPEN as error:
         yield _problem(file, line, f"it looks like {name} output, but {misshapen(error)}")
 

@@ -34,6 +34,8 @@ class Result:
     cost_usd: float | None = None
     date: str | None = None
     category: str | None = None
+    names_model: bool = False
+    """Whether `agent` is only a model's name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,7 @@ def results_of(table: Table, file: str, reading: Reading) -> tuple[list[Result],
                 task_id = f"{get('suite')}/{task_id}"
             agent = agents[get("agent"), get("model"), get("reasoning_effort")]
             result = Result(row.line, task_id, agent, rollout_of(get("rollout", "")), *grade(row, faults))
+            result.names_model = agent is not None and not get("agent")
         except InputError as error:
             problems.append(Problem(file, row.line, str(error)))
             continue

@@ -114,7 +114,7 @@ def _from_text(file: Path, required: Required, optional: Sequence[str]) -> Table
 
 
 def _from_workbook(file: Path, required: Required, optional: Sequence[str]) -> Table | None:
-    table, places = Table(sheets=0), {}
+    table, places = Table(sheets=0), dict[str, int]()
     for lines in workbook.sheets(file):
         table.sheets += _fill(table, lines, required, optional)
         places |= table.places

@@ -5,11 +5,12 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from earlycall.errors import InputError
+from earlycall.trajectories.agents import effort_in
 from earlycall.trajectories.dialects.atif import atif_usage, from_atif
-from earlycall.trajectories.dialects.chat import Chat, add_usage, as_text, dig, marks_halt
+from earlycall.trajectories.dialects.chat import Chat, add_usage, amount, as_text, billed, dig, marks_halt
 from earlycall.trajectories.documents import load
 from earlycall.trajectories.files import READ_ERRORS
-from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name, name_of
+from earlycall.trajectories.importer.findings import NativeRun, Origin, Totals, name_of
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -40,13 +41,24 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
         return add_usage(*(atif_usage(s) for s in dig(subagent, "steps") or () if not s.get("is_copied_context")))
 
     messages = from_atif(_steps(documents), subagent_usage)
+    settings = (dig(record, "agent", "extra"), *record["steps"])
     yield NativeRun(
         messages,
         task_id=name_of(*(dig(record, "extra", key) for key in ("task_id", "instance_id", "task_name"))),
-        agent=agent_name(dig(record, "agent", "name"), dig(record, "agent", "model_name")),
+        stated=_stated(documents),
         halted=any(marks_halt(dig(document, "extra", "earlycall")) for document in documents),
         parts=tuple(parts[1:]),
-    )
+    ).by(dig(record, "agent", "name"), dig(record, "agent", "model_name") or _first_model(record), effort_in(*settings))
+
+
+def _first_model(record: dict[str, Any]) -> Any:
+    return next(filter(None, (step.get("model_name") for step in record["steps"])), None)
+
+
+def _stated(documents: list[dict[str, Any]]) -> Totals:
+    """A continuation's totals include those before it. `total_steps` counts the user's steps too, and is no use."""
+    keys = ("total_prompt_tokens", "total_cached_tokens", "total_completion_tokens", "total_cost_usd")
+    return Totals(billed(*(max(amount(dig(d, "final_metrics", key)) or 0 for d in documents) or None for key in keys)))
 
 
 def _steps(documents: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -3,8 +3,18 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from earlycall.trajectories.dialects.chat import Chat, as_text, dig, extend_reply, reply, tool_call, tool_result
-from earlycall.trajectories.importer.findings import NativeRun, Origin
+from earlycall.trajectories.dialects.chat import (
+    Chat,
+    add_usage,
+    as_text,
+    dig,
+    extend_reply,
+    reply,
+    tool_call,
+    tool_result,
+    usage_of,
+)
+from earlycall.trajectories.importer.findings import NativeRun, Origin, Totals
 from earlycall.trajectories.importer.readers.prompt_file import with_prompt
 
 
@@ -15,6 +25,7 @@ def recognises(record: dict[str, Any]) -> bool:
 def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun]:
     messages: list[Chat] = []
     step, ended = reply(), "no end of turn"
+    usage = None
     for event in events:
         kind, item = event.get("type"), event.get("item")
         if kind in ("turn.started", "turn.completed", "turn.failed"):
@@ -22,6 +33,8 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
             if step != reply():
                 messages.append(step)
                 step = reply()
+        if kind == "turn.completed":
+            usage = add_usage(usage, usage_of(event.get("usage")))
         if kind != "item.completed" or not item:
             continue
         name = item.get("type") or item["item_type"]
@@ -36,7 +49,7 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
             step = reply()
     if step != reply():
         messages.append(step)
-    yield NativeRun(with_prompt(messages, origin.file), agent="codex-exec", ended=ended)
+    yield NativeRun(with_prompt(messages, origin.file), agent="codex-exec", ended=ended, stated=Totals(usage))
 
 
 def _tool_use(name: str, item: dict[str, Any]) -> tuple[Chat, Any]:

@@ -1,10 +1,14 @@
 """For files that hold many runs: one bad run does not lose the others."""
 
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.trajectories.importer.findings import NativeRun
+
+AgentsLog = Callable[[Path], NativeRun | None]
+"""Finds the run in a trial's logs, whatever their format."""
 
 MISSHAPEN = (AttributeError, IndexError, KeyError, TypeError, ValueError, OverflowError, RecursionError)
 """What a reader raises when a file does not follow its format's layout."""

@@ -1,20 +1,26 @@
 """A Harbor trial folder. It is one run, whatever other logs its agent left in it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from earlycall.errors import InputError
-from earlycall.trajectories.dialects.chat import Chat, amount, as_text, dig
+from earlycall.trajectories.agents import effort_in
+from earlycall.trajectories.dialects.chat import Chat, add_usage, amount, as_text, dig
 from earlycall.trajectories.documents import load
 from earlycall.trajectories.files import READ_ERRORS
-from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule, ReadGrade, agent_name, name_of
+from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule, ReadGrade, Totals, name_of
 from earlycall.trajectories.importer.readers import atif
-from earlycall.trajectories.importer.readers.each import MISSHAPEN, misshapen
-from earlycall.trajectories.importer.readers.harbor_reward import errors_of, verdict_of, was_halted
+from earlycall.trajectories.importer.readers.each import MISSHAPEN, AgentsLog, misshapen
+from earlycall.trajectories.importer.readers.harbor_result import (
+    errors_of,
+    rewards_of,
+    usage_of_trial,
+    voided,
+    was_halted,
+)
 
-NativeLog = Callable[[Path], NativeRun | None]
 _RESULTS = ("result.json", "results.json")
 
 
@@ -25,8 +31,8 @@ def is_trial(folder: Path) -> bool:
     return any(_describing(folder / name) for name in ("config.json", *_RESULTS))
 
 
-def read_trial(folder: Path, rule: PassRule, native_log: NativeLog) -> NativeRun:
-    """`native_log` finds a run in another format, for agents that write no ATIF."""
+def read_trial(folder: Path, rule: PassRule, agents_log: AgentsLog) -> Iterator[NativeRun]:
+    """`agents_log` finds a run in another format, for agents that write no ATIF."""
     described = map(_describing, [*map(folder.joinpath, _RESULTS), *sorted(folder.glob("*.json"))])
     result = next((description for description in described if "task_name" in description), {})
     config = result.get("config") or _describing(folder / "config.json")
@@ -34,13 +40,12 @@ def read_trial(folder: Path, rule: PassRule, native_log: NativeLog) -> NativeRun
     task, _, rollout = trial.rpartition("__")
     # Harbor shortens the task's name within a trial's name.
     configured = dig(config, "task", "name") or Path(as_text(dig(config, "task", "path"))).name
-    info, errors = result.get("agent_info"), errors_of(result)
+    errors = errors_of(result)
     run = NativeRun(
         [],
         task_id=name_of(result.get("task_name"), configured, task, trial),
-        agent=agent_name(dig(info, "name"), dig(info, "model_info", "name")),
         rollout=rollout if task else None,
-        verdict=verdict_of(result, folder, rule),
+        verdict=voided(result),
         halted=was_halted(result),
         ended=as_text(errors[0].get("exception_type")) if errors else "",
         limits={
@@ -48,21 +53,60 @@ def read_trial(folder: Path, rule: PassRule, native_log: NativeLog) -> NativeRun
             "seconds": amount(dig(config, "agent", "override_timeout_sec")),
             "steps": amount(dig(config, "agent", "kwargs", "max_turns")),
         },
+        is_result=True,
     )
+    _name_agent(run, result if result.get("agent_info") else _finished_alike(folder, config), config)
     if not result and any((folder / name).exists() for name in _RESULTS):
         run.verdict = ReadGrade(None, "the trial's result.json is damaged, so its reward may not be valid")
     try:
         for logs in _log_folders(folder, result):
-            if part := _trajectory(logs, rule) or native_log(logs):
-                run.messages += _unrepeated(part.messages, run.messages)
-                run.agent, run.halted = run.agent or part.agent, run.halted or part.halted
-    except (InputError, *READ_ERRORS) as error:
-        run.skip = f"the trial's trajectory cannot be read: {error}"
-    except MISSHAPEN as error:
-        run.skip = f"the trial's trajectory cannot be read: {misshapen(error)}"
-    if not run.messages:
-        run.skip = run.skip or "the trial left no trajectory"
-    return run
+            if part := _trajectory(logs, rule) or agents_log(logs):
+                _add_part(run, part)
+    except (InputError, *READ_ERRORS, *MISSHAPEN) as error:
+        run.skip = (
+            f"the trial's trajectory cannot be read: {error if isinstance(error, READ_ERRORS) else misshapen(error)}"
+        )
+    run.stated = Totals(usage_of_trial(result)).over(run.stated)
+    yield run.rewarded(rewards_of(result, folder), rule)
+
+
+def _add_part(run: NativeRun, part: NativeRun) -> None:
+    if part.skip:
+        raise InputError(part.skip)
+    new = _unrepeated(part.messages, run.messages)
+    is_cumulative = len(new) < len(part.messages) or not run.messages
+    run.stated = part.stated if is_cumulative else Totals(add_usage(run.stated.usage, part.stated.usage))
+    run.messages += new
+    run.notes += part.notes
+    run.halted = run.halted or part.halted
+    if run.agent is None:
+        run.agent, run.plain_agent, run.setup = part.agent, part.plain_agent, part.setup
+    elif run.agent == run.plain_agent and part.agent != part.plain_agent:  # Only its log tells its effort.
+        run.setup += str(part.agent).removeprefix(str(part.plain_agent))
+
+
+def _name_agent(run: NativeRun, result: dict[str, Any], config: dict[str, Any]) -> None:
+    info, settings = result.get("agent_info"), config.get("agent") or dig(result, "config", "agent")
+    model = dig(info, "model_info", "name") if info else dig(settings, "model_name")
+    if scaffold := dig(info or settings, "name"):
+        run.by(scaffold, model, effort_in(settings))
+        run.setup = as_text(dig(settings, "model_name") or model)
+
+
+def _finished_alike(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """The result of a trial of the same agent. An agent's name is written only when a trial ends."""
+    agents = {}
+    for file in sorted(folder.resolve().parent.glob("*/result.json")):
+        if (other := _describing(file)).get("agent_info"):
+            if config.get("agent") and _identity(other.get("config")) == _identity(config):
+                return other
+            agents[_identity(other.get("config")), as_text(dig(other, "agent_info", "model_info"))] = other
+    return next(iter(agents.values())) if len(agents) == 1 and not config.get("agent") else {}
+
+
+def _identity(config: Any) -> str:
+    settings = dig(config, "agent")
+    return str([*(dig(settings, key) for key in ("name", "import_path", "model_name")), effort_in(settings)])
 
 
 def _describing(file: Path) -> dict[str, Any]:

@@ -6,9 +6,19 @@ from typing import Any
 
 from earlycall.errors import InputError, MissingExtraError
 from earlycall.trajectories import files
-from earlycall.trajectories.dialects.chat import amount, as_text, dig, marks_halt, usage_of
-from earlycall.trajectories.dialects.inspect import from_inspect
-from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule, ReadGrade, agent_name, name_of
+from earlycall.trajectories.agents import effort_in
+from earlycall.trajectories.dialects.chat import Chat, add_usage, amount, as_text, billed, dig, marks_halt, usage_of
+from earlycall.trajectories.dialects.inspect_events import from_events
+from earlycall.trajectories.importer.findings import (
+    Attempt,
+    NativeRun,
+    Origin,
+    PassRule,
+    ReadGrade,
+    StatedScore,
+    Totals,
+    name_of,
+)
 from earlycall.trajectories.importer.readers.each import each_run
 
 _LETTERS = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -18,13 +28,14 @@ def recognises(record: dict[str, Any]) -> bool:
     return dig(record, "eval", "task") is not None and "status" in record
 
 
-def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
+def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun | StatedScore]:
     if not record.get("samples"):
         raise InputError("the Inspect log has no samples")
-    yield from each_run(record["samples"], lambda sample: _run(sample, record["eval"], origin.rule))
+    yield from each_run(record["samples"], lambda sample: _run(sample, record, origin.rule))
+    yield from _score(record, origin)
 
 
-def read_eval(origin: Origin) -> Iterator[NativeRun]:
+def read_eval(origin: Origin) -> Iterator[NativeRun | StatedScore]:
     """Inspect compresses these archives in a way that Python's zipfile cannot read before 3.14."""
     try:
         from inspect_ai.log import read_eval_log, read_eval_log_samples
@@ -35,39 +46,85 @@ def read_eval(origin: Origin) -> Iterator[NativeRun]:
         with zipfile.ZipFile(path) as archive:
             if any(member.file_size > files.MAX_BYTES for member in archive.infolist()):
                 raise files.too_large("a sample")
-        spec = read_eval_log(path, header_only=True).eval.model_dump(mode="json")
+        header = read_eval_log(path, header_only=True).model_dump(mode="json")
         samples = read_eval_log_samples(path, all_samples_required=False)
-        yield from each_run(samples, lambda sample: _run(sample.model_dump(mode="json"), spec, origin.rule))
+        yield from each_run(samples, lambda sample: _run(sample.model_dump(mode="json"), header, origin.rule))
+        yield from _score(header, origin)
     except Exception as error:  # A boundary: Inspect lets through whatever its zip, zstd and JSON libraries raise.
         raise InputError(f"the Inspect log cannot be read: {str(error)[:200]}") from error
 
 
-def _run(sample: dict[str, Any], spec: dict[str, Any], rule: PassRule) -> NativeRun:
-    usage = {
-        dig(choice, "message", "id"): usage_of(dig(event, "output", "usage"))
-        for event in sample.get("events") or ()
-        if event.get("event") == "model"
-        for choice in dig(event, "output", "choices") or ()
-    }
-    limit, error = sample.get("limit"), sample.get("error")
+def grade_of(sample: dict[str, Any], rule: PassRule) -> tuple[ReadGrade, float | None]:
+    """A sample's verdict and its reward."""
+    if sample.get("invalidation"):
+        return ReadGrade(None, "the sample was invalidated"), None
+    if sample.get("error"):
+        return ReadGrade(None, "the sample ended in an error"), None
+    rewards = _rewards(sample, rule)
+    return rule.judge(rewards), rule.credit(rewards)
+
+
+def _run(sample: dict[str, Any], log: dict[str, Any], rule: PassRule) -> NativeRun:
+    spec, limit, error = log["eval"], sample.get("limit"), sample.get("error")
     notes = [dig(sample, place, "earlycall") for place in ("metadata", "store")]
     notes += [dig(limit, "reason"), dig(limit, "message"), dig(error, "message")]
     notes += [event.get("message") for event in sample.get("events") or () if event.get("event") == "sample_limit"]
     settings = {"messages": "message_limit", "tokens": "token_limit", "seconds": "time_limit", "cost_usd": "cost_limit"}
-    return NativeRun(
-        from_inspect(_attached(sample.get("messages") or [], sample.get("attachments") or {}), usage),
+    logged = {key: sample.get(key) for key in ("messages", "events", "events_data")}
+    transcript = from_events(_attached(logged, sample.get("attachments") or {}), spec.get("model"))
+    verdict, reward = grade_of(sample, rule)
+    run = NativeRun(
+        transcript.messages,
         task_id=name_of(sample["id"]),
-        agent=agent_name(as_text(spec.get("solver")).rpartition("/")[2] or "inspect", spec.get("model")),
         rollout=name_of(sample.get("epoch")),
-        verdict=ReadGrade(None, "the sample ended in an error") if error else rule.judge(_rewards(sample, rule)),
+        verdict=verdict,
+        reward=reward,
+        category=name_of(dig(sample, "metadata", "category")),
         halted=any(map(marks_halt, notes)),
         ended=f"{dig(limit, 'type')} limit" if limit else "error" if error else "",
         limits={name: amount(dig(spec, "config", key)) for name, key in settings.items()},
         suite=as_text(spec.get("task")),
+        stated=Totals(
+            _agents_share(add_usage(*map(usage_of, (sample.get("model_usage") or {}).values())), transcript.others)
+        ),
     )
+    effort = effort_in(spec.get("model_generate_config"), dig(log, "plan", "config"))
+    run.by(as_text(spec.get("solver")).rpartition("/")[2] or "inspect", spec.get("model"), effort)
+    if solvers := [as_text(step.get("solver")) for step in dig(log, "plan", "steps") or ()]:
+        run.setup += f" ({', '.join(solvers)})"
+    if spec.get("task_id"):  # A retry keeps the task's id, and runs again what failed or was invalidated.
+        key = (as_text(spec["task_id"]), run.agent, run.task_id, run.rollout)
+        run.attempt = Attempt(key, as_text(spec.get("created")) + as_text(dig(log, "stats", "started_at")))
+    return run
+
+
+def _agents_share(whole: Chat | None, others: Chat | None) -> Chat | None:
+    paths = (("prompt_tokens",), ("prompt_tokens_details", "cached_tokens"), ("completion_tokens",), ("cost",))
+    return billed(*((dig(whole, *path) or 0) - (dig(others, *path) or 0) or None for path in paths))
+
+
+def _score(log: dict[str, Any], origin: Origin) -> Iterator[StatedScore]:
+    scores = dig(log, "results", "scores") or []
+    names = {as_text(score.get("name")) for score in scores}
+    wanted = (origin.rule.reward_key or (names.pop() if len(names) == 1 else "reward")).rpartition(".")[2]
+    for score in scores:
+        rate: Any = next(
+            (value for name in ("accuracy", "mean") if (value := dig(score, "metrics", name, "value")) is not None),
+            None,
+        )
+        if (
+            score.get("name") == wanted
+            and score.get("reducer") in (None, "mean")
+            and amount(rate) is not None
+            and rate <= 1
+        ):
+            yield StatedScore(origin.file, rate)
+            return
 
 
 def _attached(value: Any, attachments: dict[str, str]) -> Any:
+    if not attachments:
+        return value
     if isinstance(value, str) and value.startswith("attachment://"):
         return attachments.get(value.removeprefix("attachment://"), value)
     if isinstance(value, dict):

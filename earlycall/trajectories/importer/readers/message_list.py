@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from earlycall.trajectories.dialects.chat import amount, as_text, dig, marks_halt, said
+from earlycall.trajectories.agents import effort_in
+from earlycall.trajectories.dialects.chat import Chat, amount, as_text, dig, marks_halt, replies_in, said, usage_of
 from earlycall.trajectories.dialects.mini import from_mini
 from earlycall.trajectories.dialects.providers import from_messages, is_message
-from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule, ReadGrade, agent_name, name_of
+from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule, ReadGrade, Totals, name_of
 from earlycall.trajectories.json_text import parse
-from earlycall.trajectories.tables import parse_flag
+from earlycall.trajectories.tables.cells import parse_grade
 
 _LISTS = ("messages", "trajectory", "traj", "conversation", "conversations", "history")
-_FLAGS = ("resolved", "passed", "pass", "success", "label")
+_FLAGS = ("resolved", "is_resolved", "passed", "pass", "success", "label")
+_COSTS = ("cost_usd", "total_cost_usd", "total_cost", "instance_cost", "cost")
+_CALLS = ("api_calls", "llm_calls", "model_calls")
 
 
 def is_chat(value: Any) -> bool:
@@ -30,22 +33,37 @@ def read(record: Any, origin: Origin) -> Iterator[NativeRun]:
     messages = from_mini(given) if is_mini else from_messages(given)
     if fields.get("system"):
         messages.insert(0, said("system", fields["system"]))
-    places = (fields, fields.get("metadata"))
-    limits = fields.get("limits")
-    yield NativeRun(
+    run = described(messages, fields, origin.rule)
+    run.inherited = max(len(replies_in(messages)) - 1, 0)
+    yield run
+
+
+def described(messages: list[Chat], fields: dict[str, Any], rule: PassRule) -> NativeRun:
+    """A run with the task, agent, grade and totals that its record gives under their usual names."""
+    places, limits = (fields, fields.get("metadata")), fields.get("limits")
+
+    def named(*keys: str) -> str | None:
+        return name_of(*(dig(place, key) for key in keys for place in places))
+
+    cost = next(filter(None, (amount(dig(place, key)) for key in _COSTS for place in places)), None)
+    calls = next(filter(None, (amount(dig(place, key)) for key in _CALLS for place in places)), None)
+    run = NativeRun(
         messages,
-        task_id=name_of(
-            *(dig(place, key) for key in ("task_id", "instance_id", "task_name", "sample_id") for place in places),
-            fields.get("id"),
-        ),
-        agent=name_of(fields.get("agent")) or agent_name(None, fields.get("model") or fields.get("model_name")),
+        task_id=named("task_id", "instance_id", "task_name", "sample_id") or name_of(fields.get("id")),
         rollout=name_of(*(fields.get(key) for key in ("rollout", "epoch", "trial"))),
-        verdict=_verdict(fields, origin.rule),
+        category=name_of(fields.get("category")),
         halted=fields.get("halted") is True or marks_halt(fields.get("exit_status")),
         ended=as_text(fields.get("ended")),
         limits={name: amount(limit) for name, limit in limits.items()} if isinstance(limits, dict) else {},
         suite=as_text(fields.get("suite")),
+        stated=Totals(usage_of(fields.get("usage") or fields.get("total_usage"), cost), calls),
     )
+    agent, model = name_of(fields.get("agent")), named("model", "model_name")
+    is_in_name = agent and model and model.rpartition("/")[2].casefold() in agent.casefold()
+    run.by(agent, None if is_in_name else model, effort_in(*places))
+    run.plain_agent, run.setup = agent or run.plain_agent, model or ""
+    _grade(run, fields, rule)
+    return run
 
 
 def _list_key(record: dict[str, Any]) -> str | None:
@@ -57,14 +75,20 @@ def _list_key(record: dict[str, Any]) -> str | None:
     return None
 
 
-def _verdict(fields: dict[str, Any], rule: PassRule) -> ReadGrade | None:
+def _grade(run: NativeRun, fields: dict[str, Any], rule: PassRule) -> None:
     if isinstance(fields.get("rewards"), dict):
-        return rule.judge(fields["rewards"])
-    if rule.reward_key in fields:
-        return rule.judge({str(rule.reward_key): fields[str(rule.reward_key)]})
-    for key in _FLAGS:
-        value = fields.get(key)
-        if value is not None and (key == "resolved" or value in (True, False)):
-            resolved = parse_flag(key, str(value))
-            return None if resolved is None else ReadGrade(resolved)
-    return rule.judge({"reward": fields["reward"]}) if "reward" in fields else None
+        run.rewarded(fields["rewards"], rule)
+    elif rule.reward_key in fields:
+        run.rewarded({str(rule.reward_key): fields[str(rule.reward_key)]}, rule)
+    flags = (
+        key for key in _FLAGS if fields.get(key) is not None and (key == "resolved" or fields[key] in (True, False))
+    )
+    key, reward = next(flags, None), {"reward": fields.get("reward")}
+    if run.verdict or (key is None and "reward" not in fields):
+        return
+    if key is None or (rule.pass_mark != 1 and rule.credit(reward) is not None):
+        run.rewarded(reward, rule)
+    elif isinstance(grade := parse_grade(key, str(fields[key])), float) and grade not in (0, 1):
+        run.rewarded({rule.reward_key or key: grade}, rule)
+    elif grade is not None:
+        run.verdict, run.reward = ReadGrade(bool(grade)), rule.credit(reward)

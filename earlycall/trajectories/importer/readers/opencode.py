@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from earlycall.trajectories.agents import effort_in
 from earlycall.trajectories.dialects.chat import (
     Chat,
     as_text,
@@ -15,7 +16,7 @@ from earlycall.trajectories.dialects.chat import (
     tool_result,
     total,
 )
-from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name
+from earlycall.trajectories.importer.findings import NativeRun, Origin, Session, name_of
 from earlycall.trajectories.importer.readers.prompt_file import with_prompt
 
 
@@ -51,11 +52,16 @@ def _parts(events: Iterable[dict[str, Any]], run: NativeRun) -> Iterator[dict[st
         elif event.get("part"):
             run.ended = ""
             yield event["part"]
-        for message in event.get("messages") or ():
+        if messages := event.get("messages"):
+            started = (dig(m, "info", "time", "created") for m in messages if dig(m, "info", "role") != "user")
+            times = tuple(str(time).zfill(20) for time in started if time)
+            run.session = Session(name_of(dig(event, "info", "id")), name_of(dig(event, "info", "parentID")), times)
+        for message in messages or ():
             if dig(message, "info", "role") == "user":
                 yield {"type": "user", "text": [part for part in message["parts"] if part.get("type") == "text"]}
             else:
-                run.agent = agent_name("opencode", dig(message, "info", "modelID"))
+                info = message.get("info")
+                run.by("opencode", dig(info, "modelID"), effort_in({"effort": dig(info, "variant")}))
                 yield from ({"type": "step-start"}, *message["parts"])
 
 

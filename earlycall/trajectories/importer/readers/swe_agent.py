@@ -1,45 +1,86 @@
 """SWE-agent's `.traj`. Its `trajectory` has every step in full, while its `history` may have been shortened."""
 
+import math
+import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-from earlycall.errors import InputError
-from earlycall.trajectories.dialects.chat import Chat, amount, as_text, dig, reply, said, tool_call, tool_result
-from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name, name_of
-from earlycall.trajectories.json_text import parse
+from earlycall.trajectories.agents import effort_in
+from earlycall.trajectories.dialects.chat import (
+    Chat,
+    add_usage,
+    amount,
+    as_text,
+    billed,
+    dig,
+    reply,
+    said,
+    tool_call,
+    tool_result,
+    total,
+)
+from earlycall.trajectories.importer.findings import Attempt, NativeRun, Origin, Totals, name_of
+from earlycall.trajectories.json_text import decoded
 
 
 def recognises(record: dict[str, Any]) -> bool:
-    steps = record.get("trajectory")
-    if not isinstance(steps, list):
-        return False
-    return "history" in record or (bool(steps) and isinstance(steps[0], dict) and "observation" in steps[0])
+    attempts = record.get("attempts")
+    return _is_attempt(record) or (isinstance(attempts, list) and any(map(_is_attempt, attempts[:1])))
 
 
 def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
-    messages = _opening(record.get("history") or dig(next(iter(record["trajectory"]), None), "query") or [])
-    for number, step in enumerate(record["trajectory"]):
-        action, thought = as_text(step.get("action")).strip(), as_text(step.get("thought"))
-        calls = [tool_call("bash", {"command": action}, f"call_{number}")] if action else []
-        messages.append(reply(thought if action else thought or step.get("response"), calls))
-        feedback = step.get("observation")
-        messages.append(tool_result(feedback, f"call_{number}") if action else said("user", feedback))
-    config, status = record.get("replay_config"), as_text(dig(record, "info", "exit_status"))
-    if isinstance(config, str):
-        with suppress(InputError):
-            config = parse(config.encode(errors="replace"))
-    model = dig(config, "agent", "model")
-    yield NativeRun(
+    """A retrying agent's attempts follow one another in one run, as all were paid for and one grade was given."""
+    attempts = record.get("attempts") or [record]
+    messages = [message for number, attempt in enumerate(attempts) for message in _messages(attempt, number)]
+    config = decoded(record.get("replay_config") or attempts[0].get("replay_config"))
+    agent = next(iter(dig(config, "agent", "agent_configs") or ()), None) or dig(config, "agent")
+    model, status = dig(agent, "model"), as_text(dig(record, "info", "exit_status"))
+    each = [_stated(attempt) for attempt in attempts]
+    summed = Totals(add_usage(*(stated.usage for stated in each)), total(*(stated.calls for stated in each)))
+    run = NativeRun(
         messages,
         task_id=name_of(record.get("instance_id"), dig(config, "problem_statement", "id")),
-        agent=agent_name("swe-agent", dig(model, "name")),
         ended="" if status == "submitted" else status or "no exit status",
         limits={
             "steps": amount(dig(model, "per_instance_call_limit")),
             "cost_usd": amount(dig(model, "per_instance_cost_limit")),
         },
+        stated=max(_stated(record), summed, key=lambda stated: stated.calls or 0),
     )
+    folder = origin.file.absolute().parent
+    if "attempts" in record:
+        run.attempt = Attempt((folder, origin.file.name), math.inf)
+    elif numbered := re.fullmatch(r"attempt_(\d+)", folder.name):
+        run.attempt = Attempt((folder.parent, origin.file.name), int(numbered[1]))
+    yield run.by("swe-agent", dig(model, "name"), effort_in(model))
+
+
+def _is_attempt(record: Any) -> bool:
+    steps = dig(record, "trajectory")
+    if not isinstance(steps, list):
+        return False
+    return all(isinstance(step, dict) and "observation" in step and "action" in step for step in steps[:1]) and (
+        bool(steps) or "history" in record
+    )
+
+
+def _messages(attempt: dict[str, Any], attempt_number: int) -> list[Chat]:
+    messages = _opening(attempt.get("history") or dig(next(iter(attempt["trajectory"]), None), "query") or [])
+    for number, step in enumerate(attempt["trajectory"]):
+        call_id = f"call_{attempt_number}_{number}" if attempt_number else f"call_{number}"
+        action, thought = as_text(step.get("action")).strip(), as_text(step.get("thought"))
+        calls = [tool_call("bash", {"command": action}, call_id)] if action else []
+        messages.append(reply(thought if action else thought or step.get("response"), calls))
+        feedback = step.get("observation")
+        messages.append(tool_result(feedback, call_id) if action else said("user", feedback))
+    return messages
+
+
+def _stated(record: dict[str, Any]) -> Totals:
+    """Its `total_cost` is the whole batch's."""
+    stats = dig(record, "info", "model_stats")
+    usage = billed(dig(stats, "tokens_sent"), None, dig(stats, "tokens_received"), dig(stats, "instance_cost"))
+    return Totals(usage, amount(dig(stats, "api_calls")))
 
 
 def _opening(history: list[dict[str, Any]]) -> list[Chat]:

@@ -5,10 +5,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from earlycall.errors import InputError
-from earlycall.trajectories.dialects.chat import amount, as_text, dig
+from earlycall.trajectories.dialects.chat import amount, as_text, billed, dig
 from earlycall.trajectories.dialects.providers import from_messages
 from earlycall.trajectories.documents import load
-from earlycall.trajectories.importer.findings import NativeRun, Origin, ReadGrade, name_of
+from earlycall.trajectories.importer.findings import NativeRun, Origin, ReadGrade, Totals, name_of
+
+_TOTALS = ("total_input_tokens", "total_cached_tokens", "total_output_tokens", "total_cost")
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -17,7 +19,7 @@ def recognises(record: dict[str, Any]) -> bool:
 
 def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
     config, status = record["config"], as_text(record.get("status"))
-    passed = record.get("pass")
+    spent, passed = record.get("agent_cost") or {}, record.get("pass")
     if passed is None:
         passed = _evaluation(origin.file.with_name("eval_res.json"))
     yield NativeRun(
@@ -29,7 +31,8 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
         ended="" if status == "success" else status,
         limits={"steps": amount(config.get("max_steps_under_single_turn_mode"))},
         parts=(origin.file.parent / "conversation_history", origin.file.parent / "workspace"),
-    )
+        stated=Totals(billed(*map(spent.get, _TOTALS)), amount(spent.get("total_requests"))),
+    ).by(None, config.get("agent_short_name"))
 
 
 def _evaluation(file: Path) -> Any:

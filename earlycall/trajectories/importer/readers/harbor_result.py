@@ -1,12 +1,12 @@
-"""A Harbor trial's grade, under Harbor's own rule for which errors leave a valid reward."""
+"""A Harbor trial's usage and grade, under Harbor's own rule for which errors leave a valid reward."""
 
 from pathlib import Path
 from typing import Any
 
 from earlycall.errors import InputError
-from earlycall.trajectories.dialects.chat import as_text, dig, marks_halt
+from earlycall.trajectories.dialects.chat import Chat, add_usage, as_text, billed, dig, marks_halt
 from earlycall.trajectories.documents import load
-from earlycall.trajectories.importer.findings import PassRule, ReadGrade
+from earlycall.trajectories.importer.findings import ReadGrade
 
 # As of Harbor 0.26. Any other error leaves the reward valid: an agent's timeout or context overflow, for example.
 _SANDBOX = """EnvironmentStartTimeoutError SandboxBuildFailedError AgentSetupTimeoutError HealthcheckError
@@ -32,15 +32,26 @@ def was_halted(result: dict[str, Any]) -> bool:
     return any(map(marks_halt, [*notes, *(error.get("exception_type") for error in errors_of(result))]))
 
 
-def verdict_of(result: dict[str, Any], folder: Path, rule: PassRule) -> ReadGrade:
+def voided(result: dict[str, Any]) -> ReadGrade | None:
     for error in errors_of(result):
         recorded = [dig(error, key, "has_valid_reward") for key in ("policy_override", "policy")]
         kind = as_text(error.get("exception_type"))
         if not next((valid for valid in recorded if valid is not None), kind not in VOIDING_ERRORS):
             return ReadGrade(None, f"Harbor does not count a reward after {kind}")
-    if "verifier_result" in result:
-        return rule.judge(dig(result, "verifier_result", "rewards"))
-    return rule.judge(_reward_files(folder / "verifier"))
+    return None
+
+
+def rewards_of(result: dict[str, Any], folder: Path) -> dict[str, Any] | None:
+    return (
+        dig(result, "verifier_result", "rewards") if "verifier_result" in result else _reward_files(folder / "verifier")
+    )
+
+
+def usage_of_trial(result: dict[str, Any]) -> Chat | None:
+    """A multi-step trial has a total for each of its steps instead."""
+    parts = [result] if result.get("agent_result") else _parts(result)
+    keys = ("n_input_tokens", "n_cache_tokens", "n_output_tokens", "cost_usd")
+    return add_usage(*(billed(*(dig(part, "agent_result", key) for key in keys)) for part in parts))
 
 
 def _parts(result: dict[str, Any]) -> list[dict[str, Any]]:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from earlycall.trajectories.dialects.chat import Chat, amount, dig
+from earlycall.trajectories.agents import effort_in
+from earlycall.trajectories.dialects.chat import amount, bill, dig
 from earlycall.trajectories.dialects.providers import from_messages, from_response
-from earlycall.trajectories.dialects.stitch import add_call
+from earlycall.trajectories.dialects.stitch import add_call, opening_of, starts_again
 from earlycall.trajectories.documents import load
-from earlycall.trajectories.importer.findings import NativeRun, Origin, agent_name
+from earlycall.trajectories.importer.findings import NativeRun, Origin
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -25,16 +26,12 @@ def read(logs: list[Path], origin: Origin) -> Iterator[NativeRun]:
         request = from_messages(log.get("fncall_messages") or log.get("messages") or log.get("input") or [])
         response = from_response(log.get("fncall_response") or log["response"], log.get("cost") or None)
         if runs and len(request) == 1 and request[0]["role"] == "user" and runs[-1].messages[0]["role"] == "system":
-            continue  # The condenser's call, which summarises the conversation and is no part of it.
-        prompt = next((message["content"] for message in request if message["role"] == "user"), "")
-        run = latest.get(prompt)
-        if run is None or (_replies(request) == 0 and _replies(run.messages) > 1 and len(request) <= 2):
-            agent = agent_name("openhands", dig(log, "response", "model") or file.stem.rpartition("-")[0])
-            run = latest[prompt] = NativeRun([], agent=agent, file=file, named_by=file.parent)
+            bill(runs[-1].messages, response.get("usage"))  # The condenser's call, which is no step.
+            continue
+        run = latest.get(opening_of(request))
+        if run is None or starts_again(run.messages, request):
+            run = latest[opening_of(request)] = NativeRun([], file=file, named_by=file.parent)
+            run.by("openhands", dig(log, "response", "model") or file.stem.rpartition("-")[0], effort_in(log["kwargs"]))
             runs.append(run)
         add_call(run.messages, request, response)
     yield from runs
-
-
-def _replies(messages: list[Chat]) -> int:
-    return sum(message["role"] == "assistant" for message in messages)
