@@ -41,8 +41,8 @@ def open_source(model: str | Path | Model, timeout: float) -> Source:
     if isinstance(model, str) and model.strip().lower().startswith(("http://", "https://")):
         from earlycall.serving.client import Client  # httpx would double this package's import time.
 
-        return _Old(Client(model, timeout=timeout))
-    return _Old(_Loaded(_load(model) if isinstance(model, str | Path) else model))
+        return Client(model, timeout=timeout)
+    return _Loaded(_load(model) if isinstance(model, str | Path) else model)
 
 
 def timed_out(decision: Decision) -> bool:
@@ -62,27 +62,27 @@ def _load(name: str | Path) -> Model:
     return Predictor.load(folder)
 
 
-class _Old:
-    """The call that Monitor makes until it uses `follow`."""
-
-    def __init__(self, source: Source) -> None:
-        self.follow, self.history = source.follow, source.history
-
-    def __call__(self, task_id: str, grades: Sequence[Grade]) -> Any:
-        ask, transcript = self.follow(task_id, grades), Transcript()
-        return lambda messages, prompt, steps: (transcript.read(messages), ask(transcript))[1]
-
-
 class _Loaded:
     def __init__(self, model: Model) -> None:
         self._model = model
+        self._learned: tuple[tuple[Grade, ...], Any] | None = None
 
     def follow(self, task_id: str, grades: Sequence[Grade] = (), terms: RunTerms | None = None) -> Ask:
         planned: dict[str, Any] = {"terms": terms} if terms else {}
-        return _InProcess(lambda prompt: self._model.start(task_id, prompt, grades, **planned))
+        return _InProcess(lambda prompt: self._model.start(task_id, prompt, self._belief(grades), **planned))
 
     def history(self) -> "History | None":
         return getattr(self._model, "plan_history", None)
+
+    def _belief(self, grades: Sequence[Grade]) -> Any:
+        """A predictor learns only the grades that it was not given for the last run."""
+        if not grades or not hasattr(self._model, "belief"):
+            return grades
+        given, learned = tuple(grades), self._learned
+        if learned is None or learned[0] != given[: len(learned[0])]:
+            learned = (), self._model.belief()
+        self._learned = learned = given, learned[1].plus(given[len(learned[0]) :])
+        return learned[1]
 
 
 class _InProcess:

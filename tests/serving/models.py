@@ -25,6 +25,12 @@ def default_predictor(simulated):
 
 
 @cache
+def planning_predictor(simulated):
+    recipe = Recipe(backbone="logistic", folds=2, share=0.5, mid_run_halts="on")
+    return fit_predictor(training_set(simulated), recipe)
+
+
+@cache
 def conversations(simulated):
     """(task_id, messages) for the agent that no predictor has seen."""
     stored = BenchmarkFolder(simulated).stored_runs()

@@ -11,16 +11,19 @@ import httpx
 import mlflow
 import pytest
 
-from benchmarks.served import Server
 from earlycall.backbones import BUILT_IN
 from earlycall.errors import InputError
+from earlycall.harnesses import Monitor
 from earlycall.registry.packaging import load_predictor, pip_requirements, save_pyfunc
 from earlycall.serving import Client, client, wire
+from earlycall.serving.launcher import Server
 from earlycall.stopping.decision import Action, Decision
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor
 from tests.backbones.cases import quick_parameters, tiny_qwen
 from tests.serving.models import direct, prefixes, some_grades, training_set
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +79,26 @@ def test_bad_items_are_answered_in_a_200(server):
 
 
 @pytest.mark.parametrize(
+    ("inputs", "cause"), [("[" * 100_000 + "]" * 100_000, "the limit is 200 levels"), ("9" * 9_000, "digits")], ids=len
+)
+def test_what_mlflow_cannot_parse_gets_a_400_that_names_the_cause(server, inputs, cause):
+    headers = {"content-type": "application/json"}
+    response = httpx.post(
+        f"{server.url}/invocations", content=f'{{"inputs": {inputs}}}', headers=headers, trust_env=False
+    )
+    assert response.status_code == 400 and cause in response.json()["message"]
+
+
+def test_a_monitor_takes_its_plan_from_the_server(server, runs, tmp_path):
+    recorded = dict(runs)
+    with Monitor(server.url, tmp_path / "ledger.db", share=0.3, timeout=60) as monitor:
+        task_id, rollout = next(key for key in monitor.next_batch() if key[0] in recorded)
+        run = monitor.start(task_id, rollout)
+        decisions = [run.decide(prefix) for prefix in prefixes(recorded[task_id])[:3]]
+    assert len(monitor.plan.history.tasks) == len(recorded) and not any(decision.error for decision in decisions)
+
+
+@pytest.mark.parametrize(
     "body", [{"inputs": wire.EXAMPLE}, wire.EXAMPLE, [wire.EXAMPLE], {"instances": [wire.EXAMPLE]}]
 )
 def test_a_wrong_envelope_is_explained_and_not_echoed(server, body):
@@ -85,8 +108,11 @@ def test_a_wrong_envelope_is_explained_and_not_echoed(server, body):
 
 def test_the_model_has_a_signature_and_an_example_that_works(server, folder):
     signature = mlflow.models.Model.load(folder).signature
-    assert {field.name for field in signature.inputs.inputs[0].type.properties} == {"task_id", "messages", "grades"}
-    assert {field.name for field in signature.outputs.inputs[0].type.properties} == set(Decision.model_fields)
+    fields = signature.inputs.inputs[0].type.properties
+    assert {field.name for field in fields if field.required} == {"task_id", "messages"}
+    assert {field.name for field in fields if not field.required} == {"grades", "terms", "after", "grades_after"}
+    replied = {field.name for field in signature.outputs.inputs[0].type.properties}
+    assert replied == {*Decision.model_fields, "seen", "grades_seen"}
     (reply,) = post(server, json.loads((folder / "serving_input_example.json").read_text())).json()["predictions"]
     assert reply["error"] is None and reply["step"] == 1
 

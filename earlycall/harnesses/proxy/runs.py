@@ -44,7 +44,7 @@ class Runs:
         if is_written and entry is None:  # It was made while the proxy was down.
             monitor.adopt(*run.key, ending=ending, crashed=crashed, source=SOURCE)
         elif is_written and is_open and (live := monitor.resume(*run.key)):
-            live.finish(None, ending=ending, crashed=crashed)  # type: ignore[arg-type]
+            live.finish(None, ending=ending, crashed=crashed)
         if run.key in monitor.flush() or (entry := monitor.ledger.entry(run.key)) is None:
             raise LedgerError(f"the end of {run.key[0]} is not in the ledger yet: the proxy keeps trying")
         return entry.status
