@@ -1,6 +1,5 @@
 """`earlycall check`."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import typer
 from typer import Option
 
 from earlycall.cli import plan_options as options
+from earlycall.cli.check_outputs import claim_outputs, write_output
 from earlycall.cli.failures import errors_exit_with
 from earlycall.cli.options import tell
 from earlycall.cli.plan_loop import Turn, take_turn
@@ -58,7 +58,7 @@ def check(
         raise InputError(f"{ledger} holds a plan, not a check. It can be the --baseline of a check in another --ledger")
     if not begun and (baseline is None or margin is None):
         raise InputError("a new check needs --baseline PATH and --margin F, such as 0.05 for 5 points")
-    _require_usable([markdown, junit, json], [ledger, baseline, tasks, *(grades or ()), *(learn_from or ())])
+    claim_outputs([markdown, junit, json], [ledger, baseline, tasks, *(grades or ()), *(learn_from or ())])
     if baseline and baseline.resolve() in {path.resolve() for path in (ledger, *(grades or ()))}:
         raise InputError(f"{baseline} is the baseline, so it cannot also hold this check or its grades")
     request = options.plan_request(
@@ -89,23 +89,5 @@ def check(
         tell("Run and grade these, then give this command again with --grades FILE.")
     for path, content in ((markdown, report.markdown), (junit, report.junit), (json, report.json)):
         if path:
-            _write(path, content())
+            write_output(path, content())
     raise typer.Exit(report.exit_status)
-
-
-def _require_usable(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Before anything is spent. Emptying them also keeps an earlier verdict from outliving an error."""
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise InputError(f"{path} is named twice, and would be overwritten")
-        taken.add(path.resolve())
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"")
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:  # A full disk's error names no file.
-        raise InputError(f"{path}: {error.strerror}") from error

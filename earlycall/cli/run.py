@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from earlycall.cli import plan_options as options
-from earlycall.cli.check import _require_usable, _write
+from earlycall.cli.check_outputs import claim_outputs, write_output
 from earlycall.cli.failures import errors_exit_with
 from earlycall.cli.options import Grades, LedgerFile, grade_files, say
 from earlycall.errors import InputError
@@ -92,7 +92,7 @@ def run(
             raise InputError("give either --give-up or --retry, and only to resume a plan")
         if baseline and baseline.resolve() in {path.resolve() for path in (ledger, *(grades or ()))}:
             raise InputError(f"{baseline} is the baseline, so it cannot also hold this check or its grades")
-        _require_usable([markdown, junit, json], [ledger, baseline, *(grades or ()), *(learn_from or ())])
+        claim_outputs([markdown, junit, json], [ledger, baseline, *(grades or ()), *(learn_from or ())])
         monitor = Monitor(
             model,
             ledger,
@@ -193,5 +193,5 @@ def _conclude(batches: "Batches", outputs: dict[str, Path | None]) -> None:
     say(*report.lines())
     for name, path in outputs.items():
         if path:
-            _write(path, getattr(report, name)())
+            write_output(path, getattr(report, name)())
     raise typer.Exit(report.exit_status)

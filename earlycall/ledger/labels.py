@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from earlycall.errors import InputError
+from earlycall.ledger.database import is_ledger
 from earlycall.ledger.entry import Entry, Result, Status
+from earlycall.ledger.store import Ledger
 from earlycall.trajectories.agents import agent_among
 from earlycall.trajectories.importer.labels import Label, PassRule, read_labels
 from earlycall.trajectories.importer.readers.swe_bench_report import EMPTY_PATCH
@@ -25,7 +27,7 @@ def read_agent_labels(
     """`chosen` is the agent that the user named with `option`, and `expected` the ledger's."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    labels, problems = read_labels(path, rule)
+    labels, problems = (_ledger_labels(path), []) if is_ledger(path) else read_labels(path, rule)
     if not labels and (problems or not may_be_empty):
         cause = problems[0] if problems else "give a SWE-bench report, a Harbor job, an Inspect log or a table"
         raise InputError(f"{path} holds no grades: {cause}")
@@ -58,3 +60,26 @@ def is_crash_in_disguise(label: Label, entry: Entry | None) -> bool:
 
 def some_of(names: Sequence[str], shown: int = 3) -> str:
     return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
+
+
+def _ledger_labels(path: Path) -> list[Label]:
+    ledger = Ledger(path)
+    entries, agent = ledger.entries(), ledger.evaluation()[0]
+    if any(entry.status is Status.HALTED and entry.steps for entry in entries):
+        raise InputError(f"{path} has runs that were halted midway, so the ones that finished are no fair sample")
+    return [
+        Label(
+            entry.task_id,
+            entry.resolved,
+            entry.rollout,
+            agent,
+            steps=entry.steps or None,
+            cost_usd=entry.spent_usd,
+            reward=entry.reward,
+            category=entry.category,
+            file=path,
+            from_table=True,
+        )
+        for entry in entries
+        if entry.resolved is not None
+    ]

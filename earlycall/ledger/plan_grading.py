@@ -190,10 +190,10 @@ class _Matching:
             if entry and entry.earned not in (None, entry.graded(result).earned):
                 self._trouble["Graded differently than before, and the new grade is used"].append(name)
             if not asked and not entry:
-                self._trouble["Not asked for. Such runs are kept, but hardly narrow the interval"].append(name)
+                self._trouble["Not asked for yet, so kept until the plan draws them"].append(name)
             if not entry or entry.graded(result) != entry:
                 self._grading.results[run] = result
-        elif labels and asked and not asked.settled:
+        elif labels and asked and asked.awaited:
             self._trouble[f"No grade, as {labels[-1].note}"].append(name)
             self._grading.results[run] = result_of(labels[-1])
         self._grading.receipts += [offer.receipt for offer in offers]

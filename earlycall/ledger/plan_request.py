@@ -169,7 +169,8 @@ class _Inputs:
         if differences:
             raise InputError(
                 f"the plan in {stored.ledger.path} was started with {'; '.join(differences)}. A plan's terms are fixed "
-                "when it starts: give the same ones to go on with it, or another --ledger to start a new one"
+                "when it starts: give the same ones to go on with it, or another --ledger to start a new one. "
+                f"There, --grades {stored.ledger.path.name} reuses the same agent's runs"
             )
 
     @cached_property

@@ -184,6 +184,17 @@ def test_an_earlier_ledger_is_more_history():
     assert widths[1] == widths[2] != widths[0]
 
 
+def test_a_larger_plan_reuses_a_smaller_ones_runs():
+    call(*PLAN, "--exec", lookup_command(TRUTH))
+    assert "--grades plan.db reuses" in call(*PLAN[:-1], 0.6).err
+    larger = ("plan", "history.csv", "--ledger", "more.db", "--share", 0.6)
+    call(*larger, "--grades", "plan.db")
+    call(*larger, "--exec", lookup_command(TRUTH))
+    assert len(paid()) == len(set(paid())) == pytest.approx(120, abs=8)
+    call("plan", "history.csv", "--ledger", "fresh.db", "--share", 0.6, "--exec", lookup_command(TRUTH))
+    assert [run.key for run in stored("more.db").asked()] == [run.key for run in stored("fresh.db").asked()]
+
+
 def test_a_plan_outlives_its_history():
     first = call(*PLAN).batch
     shutil.move("history.csv", "elsewhere")
