@@ -91,4 +91,5 @@ def plan_request(history: str, tasks: Path | None, **given: Any) -> "PlanRequest
             given["runs"] = [(task.task_id, task.rollout) for task in listed]
         else:
             given["tasks"] = list(dict.fromkeys(task.task_id for task in listed))
-    return PlanRequest(history, **given | {"learn_from": given.get("learn_from") or ()})
+    given["learn_from"] = given.get("learn_from") or ()
+    return PlanRequest(history, **given)

@@ -66,7 +66,7 @@ def _from_ledger(ledger: Ledger) -> Earlier:
         for e in entries
         if e.resolved is not None
     ]
-    earlier = Earlier(outcomes, stored and stored.current())
+    earlier = Earlier(outcomes, stored.current() if stored else None)
     if not stored and (halted := sum(entry.status is Status.HALTED for entry in entries)):
         earlier.warnings.append(f"Halted in {ledger.path.name}, so left out for want of a real grade: {halted:,} runs.")
     return earlier

@@ -120,8 +120,8 @@ class _Matching:
         given, options = self._files.rule, self._options
         mark = options.get("pass_mark") or (given.pass_mark if given != PassRule() else None)
         rule = pass_rule(given.reward_key or options.get("reward_key"), mark)
-        agents = {"chosen": self._files.agent, "expected": self._agent}
-        labels = read_agent_labels(path, rule, self._grading.warnings, may_be_empty=True, **agents)  # type: ignore[arg-type]
+        warnings, chosen = self._grading.warnings, self._files.agent
+        labels = read_agent_labels(path, rule, warnings, chosen=chosen, expected=self._agent, may_be_empty=True)
         unclear = [label for label in labels if label.resolved is None and "--reward-key" in label.note]
         if unclear and all(label.resolved is None for label in labels):
             raise InputError(f"{path} holds no grades, as {unclear[0].note}")

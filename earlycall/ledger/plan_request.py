@@ -35,13 +35,15 @@ _FLAGS = {
     "rollouts": "--rollouts",
     "pass_mark": "--pass-mark",
 }
-_DEFAULTS = {"false_alarm_rate": 0.05, "miss_rate": 0.05, "seed": 0, "rollouts": 1}
+_DEFAULTS: dict[str, Any] = {"false_alarm_rate": 0.05, "miss_rate": 0.05, "seed": 0, "rollouts": 1}
 _CONTENTS = {
     "tasks": "other tasks",
     "runs": "other runs",
     "baseline": "another baseline",
     "learn_from": "other --learn-from results",
 }
+_READ_WITH = ("reward_key", "pass_mark", "baseline_agent")
+"""Options that say how to read files, which a later call need not repeat."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ def open_plan(path: Path | str, request: PlanRequest, warn: Callable[[str], None
     if stored is None and not request.has_goal:
         raise InputError(f"{path} holds no plan yet: start one with --budget, --share or --precision")
     if stored:
-        request = replace(request, **{k: stored.options.get(k) for k in _READ_WITH if getattr(request, k) is None})
+        kept: dict[str, Any] = {k: stored.options.get(k) for k in _READ_WITH if getattr(request, k) is None}
+        request = replace(request, **kept)
     inputs = _Inputs(request, warn if stored is None else lambda _: None)
     if stored is None:
         plan = inputs.plan()  # Before the file is made.
@@ -106,9 +109,6 @@ def open_plan(path: Path | str, request: PlanRequest, warn: Callable[[str], None
 def build_plan(request: PlanRequest, warn: Callable[[str], None] = lambda _: None) -> "Plan":
     """A plan that is stored nowhere."""
     return _Inputs(request, warn).plan()
-
-
-_READ_WITH = ("reward_key", "pass_mark", "baseline_agent")
 
 
 @dataclass
@@ -136,7 +136,7 @@ class _Inputs:
         for source in (*self.related, baseline, request):
             categories |= source.categories if source else {}
         runs = request.runs or ((task_id, str(rollout)) for task_id in tasks for rollout in range(rollouts))
-        against = baseline and (baseline.plan or baseline.rewards)
+        against = (baseline.plan or baseline.rewards) if baseline else None
         return Plan(history, runs, baseline=against, categories=categories, **given)
 
     def options(self) -> dict[str, Any]:
@@ -247,7 +247,7 @@ def pass_rule(reward_key: str | None, pass_mark: float | None) -> "PassRule":
 
 def _name_of(history: "str | Path | History | None") -> str | None:
     if not isinstance(history, str | Path):
-        return history and history.name
+        return None if history is None else history.name
     from earlycall.history.catalogue import built_in_file
 
     is_name = is_model_uri(history) or built_in_file(str(history)) or str(history).lower() == NO_HISTORY

@@ -78,7 +78,7 @@ class StoredPlan:
     def of(cls, ledger: Ledger) -> Self | None:
         with ledger.database.transaction() as db:
             found = _heading(db)
-        return found and cls(ledger)
+        return cls(ledger) if found else None
 
     @classmethod
     def create(
