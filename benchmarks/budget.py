@@ -31,7 +31,7 @@ from earlycall.stopping.settings import Recipe
 
 BENCHMARKS = ("swe-bench-verified", "terminal-bench", "toolathlon")
 MOST_NEW_TASK_RATIO, MOST_KNOWN_TASK_RATIO, LEAST_HELD = 0.9, 1.0, 0.93
-_ORDERS_A_ROUND, _MOST_ROUNDS, _RESAMPLES = 50, 40, 2000
+_ORDERS_A_ROUND, _MOST_ROUNDS, _RESAMPLES = 40, 50, 2000
 
 narrate = Narrator()
 
@@ -128,7 +128,7 @@ def main() -> int:
     parser.add_argument("--backbone", default="lightgbm")
     parser.add_argument("--mid-run-halts", choices=("auto", "on"), default="auto")
     parser.add_argument("--reach", type=float, default=0.03, help="Of each ratio's interval, on either side.")
-    parser.add_argument("--plans", type=int, default=600, help="At least, for each benchmark and drift.")
+    parser.add_argument("--plans", type=int, default=480, help="At least, for each benchmark and drift.")
     parser.add_argument("--cache", type=Path, help="Keeps the held-out scores. Empty it when the training changes.")
     given = parser.parse_args()
     recipe = Recipe(share=0.5, backbone=given.backbone, mid_run_halts=given.mid_run_halts)

@@ -39,5 +39,5 @@ def default_prior(belief: AgentBelief, recipe: Recipe, thresholds: HaltThreshold
         known=known,
         grades=len(belief),
         expected_steps=usual_steps and usual_steps * task.length,
-        evidence={"easiness": task.easiness, "variance": task.variance, "known": float(known)},
+        evidence={"easiness": task.easiness, "variance": task.variance, "known": float(known), "length": task.length},
     )

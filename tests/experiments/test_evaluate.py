@@ -19,12 +19,14 @@ from earlycall.experiments.replay.job import evaluate_folder
 from earlycall.experiments.replay.metrics import halting_figures, usage_figures
 from earlycall.experiments.replay.protocols import splits
 from earlycall.experiments.replay.runs import estimate_rates, replay, score_held_out
-from earlycall.experiments.tracking.results import saved_at
+from earlycall.experiments.tracking.results import accuracy_at
+from earlycall.experiments.tracking.tables import cell, column_title
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor
 
 HISTORY = Recipe(backbone="none", accuracy=0.85, max_distortion=20)
+AT_EQUAL_COST = ("random-subset", "regression", "stratified", "planner")
 
 
 def read(file):
@@ -36,7 +38,7 @@ def read(file):
 def command(simulated, tmp_path_factory):
     folder = tmp_path_factory.mktemp("evaluate")
     uri = f"sqlite:///{folder}/mlflow.db"
-    arguments = "--out out --orders 3 --accuracy 0.9 --hold-out simulated-0 --hold-out simulated-3"
+    arguments = "--out out --orders 3 --accuracy 0.9 --hold-out simulated-0 --hold-out simulated-3 --folds 2"
     subprocess.run(
         [sys.executable, "-m", "earlycall", "evaluate", simulated, *arguments.split()],
         cwd=folder,
@@ -46,11 +48,13 @@ def command(simulated, tmp_path_factory):
     return folder / "out", mlflow.MlflowClient(uri)
 
 
+@pytest.mark.slow
 def test_the_two_tables_recompute_the_figures(command, simulated_dataset):
     out, _ = command
     metrics, decisions = json.loads((out / "metrics.json").read_text()), read(out / "decisions.csv")
-    assert ",".join(decisions[0]) == "order,agent,task_id,rollout,steps,stop_step,predicted"
+    assert ",".join(decisions[0]) == "order,agent,task_id,rollout,steps,stop_step,predicted,resolved"
     truth = {(run["agent"], run["task_id"]): run["resolved"] for run in simulated_dataset.runs.iter_rows(named=True)}
+    assert all(int(row["resolved"]) == truth[row["agent"], row["task_id"]] for row in decisions)
     halts = [row for row in decisions if row["stop_step"]]
     right = defaultdict(list)
     for row in halts:
@@ -60,15 +64,25 @@ def test_the_two_tables_recompute_the_figures(command, simulated_dataset):
     rates = dict(simulated_dataset.runs.group_by("agent").agg(pl.col("resolved").mean()).iter_rows())
     gaps = [abs(float(row["estimate"]) - rates[row["agent"]]) for row in read(out / "estimates.csv")]
 
+    assert [list(row.items())[-1] for row in read(out / "estimates.csv")[:2]] == [
+        ("true", str(rates[agent])) for agent in ("simulated-0", "simulated-3")
+    ]
     assert (len(decisions), len(gaps)) == (3 * 2 * 60, 3 * 2)
     assert metrics["coverage"] == pytest.approx(len(halts) / len(decisions))
     assert metrics["accuracy"] == pytest.approx(np.mean([np.mean(calls) for calls in right.values()]))
     assert metrics["steps_saved"] == pytest.approx(saved / sum(int(row["steps"]) for row in decisions))
     assert metrics["distortion"] == pytest.approx(100 * np.mean(gaps))
-    assert set(metrics["baselines"]) == {"paper", "history", "step-cap", "repeated-action", "random-subset"}
-    assert metrics["baselines"]["random-subset"]["steps_saved"] == pytest.approx(metrics["steps_saved"], abs=0.02)
+    assert set(metrics["baselines"]) == {"paper", "history", "step-cap", "repeated-action", *AT_EQUAL_COST}
+    for name in AT_EQUAL_COST:
+        assert metrics["baselines"][name]["steps_saved"] == pytest.approx(metrics["steps_saved"], abs=0.02)
+    for name, baseline in metrics["baselines"].items():
+        gap = metrics["differences"][name]["distortion"]
+        assert gap["low"] < gap["difference"] == pytest.approx(metrics["distortion"] - baseline["distortion"])
+    assert metrics["weakest"]["distortion"]["value"] == pytest.approx(metrics["worst_distortion"])
+    assert metrics["held"] == metrics["interval_coverage"]
 
 
+@pytest.mark.slow
 def test_the_run_is_logged(command, simulated_dataset):
     _, client = command
     (run,) = client.search_runs([client.get_experiment_by_name("earlycall-simulated").experiment_id])
@@ -123,6 +137,23 @@ def test_history_alone_halts_no_new_task(simulated_dataset):
     assert "No run was halted" in evaluation.notes[0]
 
 
+def test_every_method_meets_the_same_drift(simulated_dataset):
+    experiment = Experiment(
+        recipe=HISTORY, hold_out=("simulated-2",), orders=2, baselines=("step-cap",), drift="shuffled"
+    )
+    drifted = evaluate(simulated_dataset, experiment)
+    calm = evaluate(simulated_dataset, experiment.model_copy(update={"drift": None}))
+    first, second = (rows["resolved"] for rows in drifted.decisions.partition_by("order"))
+    assert first.sum() == second.sum() and not first.equals(second)
+    assert drifted.figures["accuracy"] < 0.7 < calm.figures["accuracy"]
+    assert drifted.baselines["step-cap"]["accuracy"] < calm.baselines["step-cap"]["accuracy"]
+
+
+def test_counts_are_whole_and_points_are_named():
+    assert (cell("halts", 110.4), cell("error", 1.234), cell("held", 0.95)) == ("110", "1.23", "95.0%")
+    assert (column_title("distortion"), column_title("interval_coverage")) == ("distortion (points)", "held")
+
+
 def test_figures_of_a_worked_example():
     decisions = pl.DataFrame(
         {
@@ -144,9 +175,9 @@ def test_figures_of_a_worked_example():
     assert (usage["input_tokens_saved"], usage["dollars_saved"], usage["tokens_estimated"]) == (140 / 300, 17 / 30, 0)
 
 
-def test_savings_at_equal_accuracy():
+def test_accuracy_at_equal_savings():
     curve = [{"steps_saved": 0.2, "accuracy": 0.98}, {"steps_saved": 0.6, "accuracy": 0.94}]
-    assert [saved_at(curve, level) for level in (0.99, 0.95, 0.9)] == pytest.approx([0, 0.5, 0.6])
+    assert [accuracy_at(curve, saved) for saved in (0.1, 0.5, 0.6, 0.7)] == pytest.approx([None, 0.95, 0.94, None])
 
 
 @pytest.mark.parametrize(

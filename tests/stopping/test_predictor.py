@@ -23,7 +23,7 @@ RECIPES = {
     "paced": Recipe(**LOOSE, min_step=3, stride=2, patience=2, grades="pilot", pilot=10),
     "history": Recipe(backbone="none", accuracy=0.85, max_distortion=20, min_step=2),
     "no history": Recipe(**LOOSE, use_history=False),
-    "paper": Recipe(name="paper", threshold=0.8, families=("behaviour", "reference"), patience=2, **QUICK),
+    "paper": Recipe(name="paper", threshold=0.95, families=("behaviour", "reference"), patience=2, **QUICK),
     "tuned paper": Recipe(name="paper", threshold=None, families=("behaviour",), **LOOSE),
 }
 
@@ -34,8 +34,10 @@ def new_runs(simulated):
 
 
 @pytest.fixture(scope="module", params=RECIPES)
-def predictor(request, simulated_dataset):
-    return fit_predictor(simulated_dataset.without_agent(NEW), RECIPES[request.param])
+def predictor(request, simulated_dataset, default):
+    if request.param == "default":
+        return default
+    return fit_predictor(simulated_dataset.without_agent(NEW), RECIPES[request.param], ["known", "unknown"])
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +86,7 @@ def test_a_saved_predictor_gives_the_same_decisions(predictor, new_runs, tmp_pat
     assert [loaded.decide(prefix) for prefix in prefixes] == [predictor.decide(prefix) for prefix in prefixes]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [Recipe(**QUICK), Recipe(name="paper", **QUICK)], ids=["default", "paper"])
 @pytest.mark.parametrize("held_out", ["agent", "tasks"])
 def test_nothing_held_out_reaches_a_fitted_part(simulated, simulated_dataset, recipe, held_out):
@@ -118,6 +121,31 @@ def test_grades_move_the_odds(default, new_runs):
         return default.decide(new_runs[0].prefix(0), grades).p_success
 
     assert chance(False) < default.decide(new_runs[0].prefix(0)).p_success < chance(True)
+
+
+def test_grades_added_in_turn_teach_what_all_at_once_do(default, new_runs):
+    grades = [Grade(task_id=run.task_id, resolved=run.resolved, steps=len(run.steps)) for run in new_runs[:6] * 2]
+    grades.insert(4, Grade(task_id="never seen", resolved=True))
+    early = default.belief(grades[:3])
+    late = early.plus(grades[3:5]).plus([]).plus(grades[5:])
+    facts = default.history.facts([grade.task_id for grade in grades] + [new_runs[0].task_id])
+    resolved = np.array([grade.resolved for grade in grades] + [False])
+    expected = facts.logits_in_turn(default.history.ability_variance, resolved, np.arange(len(resolved)))[-1]
+    assert default.prior(new_runs[0].task_id, late).logit == pytest.approx(expected)
+    for run in (new_runs[0], new_runs[9]):
+        assert default.decide(run.prefix(3), late) == default.decide(run.prefix(3), grades)
+        assert default.decide(run.prefix(3), early) == default.decide(run.prefix(3), grades[:3])
+
+
+def test_a_reason_gives_evidence_and_one_figure(default, simulated_dataset, new_runs):
+    train = simulated_dataset.without_agent(NEW).runs
+    halts = [(run, halt) for run in new_runs if (halt := first_halt(default, run, ()))]
+    assert halts
+    for run, halt in halts:
+        passed = train.filter(task_id=run.task_id)["resolved"].sum()
+        counted = f"{passed} of 3 earlier agents passed" if passed > 1 else f"{3 - passed} of 3 earlier agents failed"
+        assert halt.reasons[0].startswith(counted)
+        assert " ".join(halt.reasons[:2]).count("%") == 1
 
 
 def test_an_unknown_task_is_judged_by_its_trajectory(default, new_runs):

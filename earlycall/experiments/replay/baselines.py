@@ -127,19 +127,3 @@ def _at_equal_steps(estimates: pl.DataFrame) -> BaselineResult:
         {"steps_saved": estimates.select(saved / steps.clip(1)).item(), **score_figures(estimates)},
         agent_totals(estimates, {"steps_saved": (saved, steps)}) | score_totals(estimates),
     )
-
-
-def step_cap(parts: Sequence[Split]) -> Metrics:
-    return measure_baseline("step-cap", parts, _unhalted(parts), 0).figures
-
-
-def repeated_action(parts: Sequence[Split]) -> Metrics:
-    return measure_baseline("repeated-action", parts, _unhalted(parts), 0).figures
-
-
-def random_subset(decisions: pl.DataFrame, seed: int) -> Metrics:
-    return measure_baseline("random-subset", (), decisions, seed).figures
-
-
-def _unhalted(parts: Sequence[Split]) -> pl.DataFrame:
-    return pl.concat(split.test.results for split in parts).with_columns(order=0)

@@ -59,8 +59,8 @@ def regression(
 def stratified(
     frame: SampleFrame, rewards: np.ndarray, costs: np.ndarray, share: float, rng: np.random.Generator
 ) -> float:
-    """Strata by history's pass rate, each sampled by its spread over the root of its cost: Neyman's allocation."""
-    rate = frame.pass_rates[:, 0]
+    """Strata by history's pass rates, each sampled by its spread over the root of its cost: Neyman's allocation."""
+    rate = frame.pass_rates.mean(axis=1)
     edges = np.quantile(rate, np.arange(1, _STRATA) / _STRATA)
     stratum = np.unique(np.searchsorted(edges, rate), return_inverse=True)[1]
     size = np.bincount(stratum)
