@@ -12,7 +12,9 @@ from earlycall.errors import InputError
 from earlycall.ledger.entry import GRADABLE, Entry, Status
 from earlycall.ledger.grading import GradeFiles, graded_entries, some_of
 from earlycall.ledger.store import Ledger
-from earlycall.reports.halted_score import Difference, RunRecord, Score, compare_scores, estimate_score
+from earlycall.reports.differences import Difference, difference
+from earlycall.reports.halted_pass import HaltedPass
+from earlycall.reports.halted_score import RunRecord, Score, estimate_score
 from earlycall.reports.savings import Amounts, estimate_saved, spent, spent_after_call
 from earlycall.stopping.decision import Action, Decision
 
@@ -109,7 +111,8 @@ def build_report(sources: Sequence[tuple[Ledger, GradeFiles]]) -> Report:
         records.append([_record(entry) for entry in entries])
     if len(reports) == 1:
         return Report(agents=reports)
-    gap = compare_scores(*records)
+    first, second = map(HaltedPass, records)
+    gap = difference(first, second, {task: task for task in first.by_task if task in second.by_task})
     better: Literal["first", "second"] | None = "first" if gap.low > 0 else "second" if gap.high < 0 else None
     return Report(agents=reports, comparison=AgentComparison(difference=gap, better=better))
 

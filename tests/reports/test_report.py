@@ -36,7 +36,7 @@ def path(tmp_path):
 def test_halted_runs_count_by_their_probability_and_apart_from_graded_ones(path):
     [report] = report_of(evaluation(path)).agents
     assert (report.score.graded, report.resolved, report.score.plain) == (2, 1, 0.5)
-    assert report.score.low <= report.score.estimate <= report.score.high
+    assert (report.score.low, report.score.high) == (0.25, 0.75)
     halts = report.halts
     assert (halts.runs, halts.predicted_pass, halts.predicted_fail, halts.skipped) == (2, 1, 1, 1)
 

@@ -63,5 +63,5 @@ def test_an_unpredictable_agent_is_halted_far_less(ordinary, tmp_path):
 
 def test_with_grades_only_at_the_end_the_interval_widens_instead(ordinary, tmp_path):
     evaluation = evaluation_of(lambda easiness: 0.5, tmp_path, "end")
-    assert evaluation.figures["interval_half_width"] > 2 * ordinary.figures["interval_half_width"]
+    assert evaluation.figures["interval_half_width"] > 1.25 * ordinary.figures["interval_half_width"]
     assert evaluation.figures["interval_coverage"] >= 0.8

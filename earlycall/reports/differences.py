@@ -1,0 +1,85 @@
+"""Whether one agent is better than another, on the tasks that they share."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.special import ndtri
+
+from earlycall.errors import InputError
+from earlycall.reports.estimate import NORMAL_95, Estimate
+
+
+class TaskScore(NamedTuple):
+    """One agent's runs of one task."""
+
+    runs: int
+    mean: float
+    """With a prediction for each run that has no grade."""
+    variance: float
+    """Of that mean, from those runs."""
+    graded_mean: float | None
+
+
+class Comparable(Protocol):
+    @property
+    def by_task(self) -> dict[str, TaskScore]: ...
+
+    @property
+    def has_ungraded(self) -> bool: ...
+
+    def score_on(self, tasks: Collection[str]) -> Estimate: ...
+
+
+@dataclass(frozen=True)
+class Difference:
+    """First minus second."""
+
+    estimate: float
+    low: float
+    high: float
+    shared_tasks: int
+    first_score: float
+    second_score: float
+    """Both on the shared tasks. Each run counts once, as in an agent's own score."""
+
+
+def difference(first: Comparable, second: Comparable, shared: dict[str, str], comparisons: int = 1) -> Difference:
+    """`shared` maps the first's task ids to the second's.
+
+    The interval covers the unseen runs, and the luck of the runs and of which tasks were set. With several
+    `comparisons`, it is widened so that all of them hold together at 95%.
+    """
+    if len(shared) < 2:
+        raise InputError("the two evaluations share fewer than two tasks, so they cannot be compared")
+    one, other = first.score_on(shared.keys()), second.score_on(shared.values())
+    reach = float(ndtri(1 - 0.025 / comparisons))
+    tasks = [first.by_task[task] for task in shared], [second.by_task[task] for task in shared.values()]
+    luck, gap = _luck(*tasks, reach), one.estimate - other.estimate
+    below, above = (
+        (one.estimate - one.low, other.high - other.estimate),
+        (one.high - one.estimate, other.estimate - other.low),
+    )
+    if first.has_ungraded or second.has_ungraded:  # Their worst case is a bound, not a noise that averages out.
+        down, up = (luck + sum(ends) * reach / NORMAL_95 for ends in (below, above))
+    else:
+        down, up = (math.hypot(luck, math.hypot(*ends) * reach / NORMAL_95) for ends in (below, above))
+    return Difference(gap, max(gap - down, -1.0), min(gap + up, 1.0), len(shared), one.estimate, other.estimate)
+
+
+def _luck(first: list[TaskScore], second: list[TaskScore], reach: float) -> float:
+    """The half-width of a score test's interval: McNemar's test, where each task has one graded run a side."""
+    count = len(first)
+    if count <= reach**2:
+        return 2.0
+    pulls, unseen = [], 0.0
+    for side in (first, second):
+        runs, means, variances = np.array([task[:3] for task in side]).T
+        weights = runs / runs.mean()
+        pulls.append(weights * (means - np.average(means, weights=weights)))
+        unseen += weights**2 @ variances
+    # Half a task won and half a task lost are added, so that a few disagreements prove nothing.
+    scatter = np.sum((pulls[0] - pulls[1]) ** 2) + unseen + 1
+    return reach * math.sqrt(scatter / (count * (count - reach**2)))
