@@ -16,7 +16,7 @@ def hedged(
     fitted: np.ndarray, left_out: np.ndarray, worth: np.ndarray, mean: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Both predictions, mixed over the accounts. A task's own results have no part in its left-out one."""
-    seen, mean = worth > 0, np.clip(mean, 0, 1)
+    seen = worth > 0
     passes, tries = worth @ mean + 0.5, worth.sum() + 1
     apart = _accounts(left_out, (passes - worth * mean) / (tries - worth))
     said, result = apart[:, seen], mean[seen]

@@ -75,15 +75,15 @@ class AgentModel:
             self._set([*columns, (np.where(seen, rewards - expit(self._offset), 0), *_BASELINE)])
         self.prior_log_odds = self._offset + self._features @ self._means
 
-    def predict(self, count: np.ndarray, mean: np.ndarray) -> Prediction:
-        """From the number of each task's runs that have a value, and the mean of those values."""
+    def predict(self, count: np.ndarray, mean: np.ndarray, stands_for: np.ndarray | float = 1.0) -> Prediction:
+        """From each task's number of grades, their mean, and their relative weight."""
         seen, features = count > 0, self._features
         if not seen.any():
             prior = expit(self.prior_log_odds)
             return Prediction(prior, prior, np.zeros(len(seen)), np.zeros(len(seen)))
         for column, peers in self._peers.items():
             features[:, column] = peers.say(seen, mean)
-        worth = count / (1 + np.maximum(count - 1, 0) * ROLLOUT_LIKENESS)
+        worth = stands_for * count / (1 + np.maximum(count - 1, 0) * ROLLOUT_LIKENESS)
         rows = features[seen]
         weights, covariance = self._solve(rows, seen, worth, mean)
         log_odds = np.clip(self._offset + features @ weights, -12, 12)

@@ -22,7 +22,7 @@ class Peers:
     def say(self, seen: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """For each task, the weighted surprise. A task's own result has no part in its weights."""
         tried = self._tried[:, seen]
-        misses = (self._rewards[:, seen] - np.clip(mean[seen], 0, 1)) ** 2 * tried
+        misses = (self._rewards[:, seen] - mean[seen]) ** 2 * tried
         # An agent that lacks a task is neither rewarded nor blamed for it.
         misses = np.where(tried, misses, misses.sum(0) / np.maximum(tried.sum(0), 1))
         total = misses.sum(1)

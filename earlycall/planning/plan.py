@@ -49,6 +49,10 @@ class Plan:
     runs: tuple[RunKey, ...]
     settings: PlanSettings
     seed: int
+    share: float | None
+    budget_usd: float | None
+    precision: float | None
+    margin: float | None
     baseline: dict[RunKey, float] | None
     _goal: PlanGoal
     _roster: Roster

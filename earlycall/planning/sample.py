@@ -39,12 +39,17 @@ class TaskSample:
         self.halted = roster.by_task(valued & ~graded)
         self.halt_variance, self.expected_halt_variance = total(book.halt_variance), total(book.expected_halt_variance)
         self.halt_weight = float(book.halt_weight[valued].mean()) if valued.any() else 1.0
-        self.prediction = model.predict(self.count, self.mean)
+        # A value through halts can lie outside 0 to 1. The model learns from grades, each weighed for the halts.
+        ended = valued & graded
+        grades, weights = roster.by_task(ended), total(book.halt_weight, ended)
+        stands_for = weights / np.maximum(grades, 1) * grades.sum() / max(weights.sum(), 1)
+        mean_grade = total(book.reward * book.halt_weight, ended) / np.maximum(weights, 1)
+        self.prediction = model.predict(grades, mean_grade, stands_for)
 
         predicted = self.prediction.left_out
-        errors = np.where(valued & graded, book.reward - predicted[roster.task_of], 0) ** 2
+        errors = np.where(ended, book.reward - predicted[roster.task_of], 0) ** 2
         # Partial credit varies less than passes and failures with the same mean.
-        partial = float(total(book.reward * (1 - book.reward), valued & graded).sum())
+        partial = float(total(book.reward * (1 - book.reward), ended).sum())
         self.dispersion = 1 - partial / (partial + errors.sum() + 1)
         self.variance = self.dispersion * predicted * (1 - predicted)
         """Of one run's reward around its prediction."""

@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 from earlycall.errors import InputError
 
+_SENSIBLE = {"doubt_floor": (0, 1), "cost_power": (0, 1), "likeness_rate": (0, 5), "trust": (0, 1)}
+
 
 @dataclass(frozen=True)
 class PlanSettings:
@@ -31,9 +33,11 @@ class PlanSettings:
         "likeness_rate": (0.0, 1.0),
         "trust": (0.0, 1.0),
     }
+    """Where a tuner should search."""
 
     def __post_init__(self) -> None:
-        for name, (low, high) in self.RANGES.items():
+        for name in self.RANGES:
+            low, high = _SENSIBLE.get(name, (0.01, 5.0))
             if not isinstance(value := getattr(self, name), Real) or not low <= float(value) <= high:
                 raise InputError(f"the setting {name} is {value!r}: give a number from {low} to {high}")
 
