@@ -15,6 +15,8 @@ _STRICTNESS = (0.5, 0.7, 0.85, 1.0, 1.15, 1.3, 1.5, 1.7, 1.9, 2.2, 2.6)
 _LEAST_RUNS = 10
 _DEAREST = 10.0
 """In expected costs of a run. Capped there, one runaway does not set the cost model."""
+_AS_GOOD = 0.003
+"""Among errors this close the mildest setting wins, since even a halt at step 0 may have started a container."""
 _LEAST_GAIN = 0.05
 """Halts cost a plan its balanced sample and some of its sharpness, which the variance here leaves out."""
 
@@ -46,7 +48,8 @@ def fit_odds(agents: Sequence[AgentLooks], steps: np.ndarray, share: float) -> H
     candidates = [odds.model_copy(update={"strictness": (level,)}) for level in (0, *_STRICTNESS)]
     errors = np.array([[_errors(agent, candidate, shares) for agent in agents] for candidate in candidates])
     ratios = errors[1:] / errors[0]  # Strictness by agent by share.
-    best = ratios.mean(axis=1).argmin(axis=0)
+    means = ratios.mean(axis=1)
+    best = (means <= means.min(axis=0) + _AS_GOOD).argmax(axis=0)
     gains = 1 - ratios[best[-1], :, -1]
     doubt = gains.std(ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else _LEAST_GAIN
     return HaltOdds(
