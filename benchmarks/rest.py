@@ -1,6 +1,7 @@
 """The served model beside a trivial one, and under a soak: `python benchmarks/rest.py ../shared/data`.
 
-The last line is JSON. The exit status is 1 if the soak saw an error or a wrong answer.
+The last line is JSON. The exit status is 1 if the soak saw an error or a wrong answer, or if the server's memory
+kept growing.
 """
 
 import json
@@ -16,11 +17,12 @@ from typing import Annotated, Any
 
 import httpx
 import mlflow
+import psutil
 import typer
-from served import Server
 
 from earlycall.registry import load_predictor, save_pyfunc
 from earlycall.serving import Client
+from earlycall.serving.launcher import Server
 from earlycall.serving.wire import EXAMPLE, request_item
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.decision import Decision, Grade
@@ -29,12 +31,15 @@ from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor
 from earlycall.trajectories.folder import BenchmarkFolder, StoredRun
 from earlycall.trajectories.messages import step_bounds
+from earlycall.trajectories.transcript import Transcript
 
 STEP = 100
 CONCURRENT_RUNS = 64
 SOAK_RUNS = 400
 SOAK_STEPS = 30
 GRADES = 50
+MAX_MEMORY_GROWTH = 1.05
+"""Over the second half of the samples, by when the caches are full."""
 TRIVIAL = """
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
@@ -71,7 +76,10 @@ class Conversation:
 
 @dataclass
 class Soak:
-    """Each caller follows one run after another, and checks every answer against the predictor's own."""
+    """Each caller follows one run after another, and checks every answer against the predictor's own.
+
+    Half of them send only what is new, and the others the whole run.
+    """
 
     client: Client
     cases: list[tuple[Conversation, list[Decision]]]
@@ -84,11 +92,16 @@ class Soak:
         rng = random.Random(caller)
         while True:
             conversation, expected = rng.choice(self.cases)
+            ask, transcript = self.client.follow(conversation.task_id, conversation.grades), Transcript()
             for step, decision in enumerate(expected):
                 if self.over.is_set():
                     return
                 was_down, restarts = self.down, self.restarts
-                answer = self.client.decide(conversation.task_id, conversation.messages(step), conversation.grades)
+                if caller % 2:
+                    transcript.read(conversation.messages(step))
+                    answer = ask(transcript)
+                else:
+                    answer = self.client.decide(conversation.task_id, conversation.messages(step), conversation.grades)
                 if answer.error and (was_down or restarts != self.restarts) and answer.action == "continue":
                     self.outcomes.append("while_down")
                     self.over.wait(2)
@@ -146,6 +159,11 @@ def measure_ratio(ours: Server, trivial: Server, conversations: list[Conversatio
     }
 
 
+def memory_mb(server: Server) -> float:
+    launcher = psutil.Process(server.pid)
+    return sum(each.memory_info().rss for each in (launcher, *launcher.children(recursive=True))) / 2**20
+
+
 def measure_soak(server: Server, soak: Soak, seconds: float) -> dict[str, Any]:
     """Three quarters of the time on one server, whose memory is sampled, and the rest after it is killed."""
     memory = []
@@ -154,7 +172,7 @@ def measure_soak(server: Server, soak: Soak, seconds: float) -> dict[str, Any]:
         try:
             for _ in range(9):
                 time.sleep(seconds / 12)
-                memory.append(round(server.memory_mb()))
+                memory.append(round(memory_mb(server)))
             soak.down, soak.restarts = True, 1
             server.stop()
             server.start()
@@ -192,10 +210,7 @@ def main(
         settings = Recipe.model_validate({"name": recipe, "folds": 1})
         runs = (stored.run for stored in sample)
         predictor = fit_predictor(Dataset.of(folder, runs, text=settings.needs_text), settings)
-    grades = [
-        Grade(task_id=run.task_id, resolved=bool(run.resolved), evidence=predictor.decide(run.prefix(1)).evidence)
-        for run in (stored.run for stored in sample[:GRADES])
-    ]
+    grades = [Grade(task_id=each.run.task_id, resolved=bool(each.run.resolved)) for each in sample[:GRADES]]
     result = {"data": folder.name, "recipe": predictor.recipe.name, "backbone": predictor.recipe.backbone}
     with tempfile.TemporaryDirectory() as temporary:
         ours, trivial, script = (Path(temporary) / name for name in ("ours", "trivial", "trivial.py"))
@@ -212,7 +227,8 @@ def main(
         with Server.of_model(ours, workers=2) as server, Client(server.url, timeout=60) as client:
             result |= measure_soak(server, Soak(client, cases), seconds)
     print(json.dumps(result))
-    if result["soak_errors"] or result["soak_mixed_up"] or not result["soak_decisions_after_restart"]:
+    went_wrong = result["soak_errors"] or result["soak_mixed_up"] or not result["soak_decisions_after_restart"]
+    if went_wrong or result["memory_growth"] > MAX_MEMORY_GROWTH:
         raise typer.Exit(1)
 
 

@@ -55,7 +55,7 @@ def scripted_api(answer: Callable[[Asked], Say | Raw]) -> Iterator[str]:
             content = self.rfile.read(int(self.headers["content-length"] or 0))
             asked = Asked(self.path, {name.lower(): value for name, value in self.headers.items()}, content)
             said = answer(asked)
-            reply = said if isinstance(said, Raw) else _written(asked, said)
+            reply = said if isinstance(said, Raw) else written(said, asked.path, bool(asked.body.get("stream")))
             half = len(reply.content) // 2
             with suppress(ConnectionError):
                 self.send_response(reply.status)
@@ -87,10 +87,10 @@ def scripted_api(answer: Callable[[Asked], Say | Raw]) -> Iterator[str]:
             server.shutdown()
 
 
-def _written(asked: Asked, say: Say) -> Raw:
-    ending = asked.path.partition("?")[0].rpartition("/")[2]
+def written(say: Say, path: str, stream: bool) -> Raw:
+    ending = path.partition("?")[0].rpartition("/")[2]
     whole, events = {"completions": _chat, "responses": _responses, "messages": _messages}[ending](say)
-    if not asked.body.get("stream"):
+    if not stream:
         return Raw(200, json.dumps(whole).encode())
     lines = [(f"event: {e['type']}\n" if "type" in e else "") + f"data: {json.dumps(e)}\n\n" for e in events]
     content = "".join(lines) + ("data: [DONE]\n\n" if ending == "completions" else "")
@@ -103,8 +103,8 @@ def _halves(text: str) -> list[str]:
 
 def _chat(say: Say) -> tuple[Json, list[Json]]:
     head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 0, "model": "scripted"}
-    given, cached, written = say.tokens
-    usage = {"prompt_tokens": given, "completion_tokens": written, "total_tokens": given + written}
+    given, cached, output = say.tokens
+    usage = {"prompt_tokens": given, "completion_tokens": output, "total_tokens": given + output}
     usage |= {"prompt_tokens_details": {"cached_tokens": cached}}
     calls = [{"id": id, "type": "function", "function": {"name": name, "arguments": a}} for id, name, a in say.calls]
     optional = {"tool_calls": calls, "reasoning_content": say.thinking}
@@ -131,8 +131,8 @@ def _responses(say: Say) -> tuple[Json, list[Json]]:
         items.append({"type": "message", "role": "assistant", "status": "completed", "content": content})
     items += [{"type": "function_call", "call_id": id, "name": name, "arguments": a} for id, name, a in say.calls]
     items = [item | {"id": f"item_{uuid.uuid4().hex}"} for item in items]
-    given, cached, written = say.tokens
-    usage = {"input_tokens": given, "output_tokens": written, "total_tokens": given + written}
+    given, cached, output = say.tokens
+    usage = {"input_tokens": given, "output_tokens": output, "total_tokens": given + output}
     usage |= {"input_tokens_details": {"cached_tokens": cached}, "output_tokens_details": {"reasoning_tokens": 0}}
     whole = {"id": f"resp_{uuid.uuid4().hex}", "object": "response", "status": "completed", "model": "scripted"}
     events = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": []}}]
@@ -156,8 +156,8 @@ def _messages(say: Say) -> tuple[Json, list[Json]]:
     for id, name, arguments in say.calls:
         block = {"type": "tool_use", "id": id, "name": name, "input": json.loads(arguments)}
         blocks.append((block, block | {"input": {}}, "input_json_delta", "partial_json", arguments))
-    given, cached, written = say.tokens
-    usage = {"input_tokens": given - cached, "cache_read_input_tokens": cached, "output_tokens": written}
+    given, cached, output = say.tokens
+    usage = {"input_tokens": given - cached, "cache_read_input_tokens": cached, "output_tokens": output}
     head = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "model": "scripted"}
     end = {"stop_reason": "tool_use" if say.calls else "end_turn", "stop_sequence": None}
     events = [{"type": "message_start", "message": head | {"content": [], "usage": usage | {"output_tokens": 1}}}]
@@ -167,5 +167,5 @@ def _messages(say: Say) -> tuple[Json, list[Json]]:
             {"type": "content_block_delta", "index": index, "delta": {"type": kind, key: p}} for p in _halves(text)
         ]
         events.append({"type": "content_block_stop", "index": index})
-    events += [{"type": "message_delta", "delta": end, "usage": {"output_tokens": written}}, {"type": "message_stop"}]
+    events += [{"type": "message_delta", "delta": end, "usage": {"output_tokens": output}}, {"type": "message_stop"}]
     return head | end | {"content": [block[0] for block in blocks], "usage": usage}, events

@@ -1,4 +1,4 @@
-"""Times a live decision, and the features of a corpus, beside the method as written (as_written.py).
+"""Times the calls that users wait for, each beside its baseline. docs/speed.md gives the method.
 
     python benchmarks/speed.py ../shared/data
 
@@ -9,26 +9,36 @@ printed is JSON.
 
 import json
 import random
+import statistics
+import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, cycle, islice
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, cycle, islice, pairwise
 from pathlib import Path
 from time import perf_counter
+from typing import Annotated, Any
 
 import joblib
 import numpy as np
 import typer
 from as_written import AsWritten, Heads
+from speed_plan import seconds, time_plans
+from speed_proxy import time_proxy
 
 from earlycall.backbones.protocol import Inputs
 from earlycall.features import Corpus
 from earlycall.features.corpus import BATCH_STEPS, IN_PROCESS_BATCHES
+from earlycall.harnesses import LiveRun, Monitor
+from earlycall.registry.packaging import save_pyfunc
+from earlycall.serving.launcher import Server
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor
 from earlycall.trajectories.folder import BenchmarkFolder
-from earlycall.trajectories.types import Prefix, Run, Step
+from earlycall.trajectories.messages import step_bounds
+from earlycall.trajectories.types import Prefix, Run
 
 TRAINING_RUNS = 400
 LIVE_STEPS = 1_000
@@ -36,14 +46,38 @@ LONGEST_RUN = 100
 """Longer runs are cut, which favours the baseline: its cost grows with the square of a run's length."""
 CORPUS_STEPS = (BATCH_STEPS + LONGEST_RUN) * IN_PROCESS_BATCHES
 """Enough for earlycall to use its workers, though each batch may overflow by a run."""
-EARLY, LATE, PROBES = 10, 300, 80
+EARLY, LATE, WINDOW, ROUNDS = 10, 300, 10, 20
+PROXY_STEPS = 100
 CORES = 2
+PARTS = ("live", "served", "proxy", "corpus", "plan")
+
+Messages = list[dict[str, Any]]
 
 
-def sample_runs(folders: Sequence[BenchmarkFolder], size: int, rng: random.Random) -> list[tuple[str, Run]]:
-    """A reservoir sample of labelled runs, each with its folder's name."""
-    sample: list[tuple[str, Run]] = []
-    runs = ((folder.name, run) for folder in folders for run in folder.runs() if run.resolved is not None)
+@dataclass(frozen=True)
+class Sampled:
+    benchmark: str
+    run: Run
+    messages: Messages
+
+    @property
+    def prefix(self) -> Prefix:
+        return self.run.prefix(LONGEST_RUN)
+
+    @property
+    def opening(self) -> Messages:
+        return self.messages[: step_bounds(self.messages)[0]]
+
+    @property
+    def turns(self) -> list[Messages]:
+        return [self.messages[start:end] for start, end in pairwise(step_bounds(self.messages))][:LONGEST_RUN]
+
+
+def sample_runs(folders: Sequence[BenchmarkFolder], size: int, rng: random.Random) -> list[Sampled]:
+    """A reservoir sample of labelled runs."""
+    sample: list[Sampled] = []
+    stored = ((folder.name, each) for folder in folders for each in folder.stored_runs())
+    runs = (Sampled(name, each.run, each.record["messages"]) for name, each in stored if each.run.resolved is not None)
     for seen, item in enumerate(runs):
         if seen < size:
             sample.append(item)
@@ -53,11 +87,11 @@ def sample_runs(folders: Sequence[BenchmarkFolder], size: int, rng: random.Rando
     return sample
 
 
-def first_runs(runs: Iterable[tuple[str, Run]], steps: int) -> list[tuple[str, Prefix]]:
+def first_runs(runs: Iterable[Sampled], steps: int) -> list[Sampled]:
     chosen = []
-    for name, run in runs:
-        chosen.append((name, prefix := run.prefix(LONGEST_RUN)))
-        if (steps := steps - len(prefix.steps)) <= 0:
+    for run in runs:
+        chosen.append(run)
+        if (steps := steps - len(run.prefix.steps)) <= 0:
             break
     return chosen
 
@@ -66,55 +100,65 @@ def prefixes_of(run: Prefix) -> list[Prefix]:
     return [Prefix(run.task_id, run.prompt, run.steps[:steps]) for steps in range(len(run.steps) + 1)]
 
 
-def seconds(work: Callable[..., object], *arguments: object) -> float:
-    start = perf_counter()
-    work(*arguments)
-    return perf_counter() - start
-
-
-def decision_times(predictor: Predictor, run: Prefix, history: Sequence[Step] = ()) -> list[float]:
-    """From each new step arriving to its decision."""
-    watch, times = predictor.start(run.task_id, run.prompt), []
-    for step in history:
-        watch.add(step)
-    watch.decide()
-    for step in run.steps:
+def decision_times(run: LiveRun, messages: Messages, turns: Iterable[Messages]) -> list[float]:
+    """Of `LiveRun.decide`, after each turn is added to the messages."""
+    times, decisions = [], [run.decide(messages)]
+    for turn in turns:
+        messages += turn
         start = perf_counter()
-        watch.add(step)
-        watch.decide()
+        decisions.append(run.decide(messages))
         times.append(perf_counter() - start)
+    if failed := [decision.error for decision in decisions if decision.error]:
+        raise RuntimeError(f"a decision failed, so its time means nothing: {failed[0]}")
     return times
 
 
-def time_live(predictor: Predictor, baseline: AsWritten, runs: list[tuple[str, Prefix]]) -> dict[str, object]:
-    ours, theirs, starts = defaultdict(list), defaultdict(list), []
-    for name, run in runs:
-        starts.append(seconds(predictor.start, run.task_id, run.prompt))
-        ours[name] += decision_times(predictor, run)
-        theirs[name] += [seconds(baseline.scores, [prefix]) for prefix in prefixes_of(run)[1:]]
+def time_live(monitor: Monitor, baseline: AsWritten, runs: list[Sampled]) -> dict[str, object]:
+    ours, theirs, starts, writing = defaultdict(list), defaultdict(list), [], defaultdict(float)
+    for number, each in enumerate(runs):
+        began = perf_counter()
+        run = monitor.start(each.run.task_id, f"live-{number}")
+        run.decide(each.opening)
+        starts.append(perf_counter() - began)
+        ours[each.benchmark] += decision_times(run, each.opening, each.turns)
+        writing[each.benchmark] += seconds(monitor.flush)  # What the ledger's thread had yet to write.
+        theirs[each.benchmark] += [seconds(baseline.scores, [prefix]) for prefix in prefixes_of(each.prefix)[1:]]
     all_ours, all_theirs = (1e3 * np.concatenate(list(times.values())) for times in (ours, theirs))
+    totals = {name: sum(ours[name]) + writing[name] for name in sorted(ours)}
     return {
-        "step_speedup": round(all_theirs.mean() / all_ours.mean(), 1),
+        "step_speedup": round(all_theirs.sum() / (1e3 * sum(totals.values())), 1),
         "p50_ms": round(np.median(all_ours), 3),
         "p99_ms": round(np.percentile(all_ours, 99), 3),
         "mean_ms": round(all_ours.mean(), 3),
         "start_p50_ms": round(1e3 * np.median(starts), 3),
         "baseline_p50_ms": round(np.median(all_theirs), 2),
         "baseline_mean_ms": round(all_theirs.mean(), 2),
-        "step_speedup_by_benchmark": {name: round(sum(theirs[name]) / sum(ours[name]), 1) for name in sorted(ours)},
+        "step_speedup_by_benchmark": {name: round(sum(theirs[name]) / total, 1) for name, total in totals.items()},
         "live_steps": len(all_ours),
     }
 
 
-def time_late_and_early(predictor: Predictor, runs: list[Prefix], rng: random.Random) -> float:
-    """Few real runs are long enough, so the history is real steps of several runs, end to end."""
-    history = list(islice(cycle(chain.from_iterable(run.steps for run in runs)), LATE - 1))
-    totals = {EARLY: 0.0, LATE: 0.0}
-    for run in rng.choices([run for run in runs if run.steps], k=PROBES):
-        probe = Prefix(run.task_id, run.prompt, (rng.choice(run.steps),))
-        for position in totals:  # Each probe follows the same steps, so caches are equally warm.
-            totals[position] += min(decision_times(predictor, probe, history[1 - position :])[0] for _ in range(2))
-    return round(totals[LATE] / totals[EARLY], 2)
+def end_to_end(runs: list[Sampled], steps: int) -> list[Messages]:
+    """Few real runs are long enough, so a long one is real steps of several."""
+    return list(islice(cycle(chain.from_iterable(run.turns for run in runs)), steps))
+
+
+def time_late_and_early(monitor: Monitor, runs: list[Sampled], rng: random.Random) -> tuple[float, float]:
+    """The ratio, and the median milliseconds at the late step. In a round, the same steps are added at both."""
+    ratios, late = [], []
+    for number, each in enumerate(rng.choices(runs, k=ROUNDS)):
+        turns = end_to_end(rng.sample(runs, len(runs)), LATE + WINDOW // 2)
+        times = {}
+        for position in (EARLY, LATE) if number % 2 else (LATE, EARLY):  # The second finds the caches warmer.
+            history = [*each.opening, *chain.from_iterable(turns[-position - WINDOW // 2 : -WINDOW])]
+            run = monitor.start(each.run.task_id, f"{position}-{number}")
+            run.decide(history)
+            monitor.flush()
+            times[position] = decision_times(run, history, turns[-WINDOW:])
+            monitor.flush()
+        ratios.append(sum(times[LATE]) / sum(times[EARLY]))
+        late += times[LATE]
+    return round(statistics.median(ratios), 2), round(1e3 * statistics.median(late), 2)
 
 
 def score_runs(baseline: AsWritten, runs: list[Prefix]) -> None:
@@ -130,9 +174,10 @@ def time_corpus(
 
     def ours(share: list[Prefix]) -> None:
         corpus = Corpus.build(share, predictor.references, workers=CORES)
-        for index, run in enumerate(share):
+        vectors = np.split(layer.matrix(corpus, range(len(share))), np.cumsum(corpus.lengths + 1)[:-1])
+        for run, rows in zip(share, vectors, strict=True):
             submodel = predictor.submodel_for(run.task_id)
-            submodel.logits(Inputs(layer.matrix(corpus, [index])[:, submodel.columns], []))
+            submodel.logits(Inputs(rows[:, submodel.columns], []))
 
     def theirs(share: list[Prefix]) -> None:
         by_length = sorted(share, key=lambda run: len(run.steps))  # Dealt out in turn, so both cores stay busy.
@@ -168,7 +213,7 @@ def check_same_vectors(predictor: Predictor, baseline: AsWritten, runs: list[Pre
         np.testing.assert_allclose(state.vector(), baseline.vectors([run])[0], atol=1e-3)
 
 
-def main(data: Path, seed: int = 0) -> None:
+def time_model(data: Path, seed: int, parts: Sequence[str], work: Path) -> dict[str, object]:
     rng = random.Random(seed)
     paths = [data] if (data / "runs").is_dir() else sorted(path.parent for path in data.glob("*/runs"))
     if not paths:
@@ -176,25 +221,61 @@ def main(data: Path, seed: int = 0) -> None:
     folders = [BenchmarkFolder(path) for path in paths]
     print("Sampling runs and fitting a predictor", flush=True)
     sample = sample_runs(folders, 2 * TRAINING_RUNS, rng)
-    training, held_out = [run for _, run in sample[::2]], sample[1::2]
+    training, held_out = [each.run for each in sample[::2]], sample[1::2]
     with_references = max(folders, key=lambda folder: len(folder.references()))
     predictor = fit_predictor(Dataset.of(with_references, training), Recipe(name="paper"))
-    heads = {run.task_id: heads_for(predictor, run.task_id) for _, run in sample}
+    heads = {each.run.task_id: heads_for(predictor, each.run.task_id) for each in sample}
     baseline = AsWritten(predictor.layer, heads, predictor.references, (run.prefix() for run in training))
+    results: dict[str, object] = {
+        "trees": sorted({sum(head.num_trees() for head in pair) for _, pair in heads.values()})
+    }
 
     warm_up = [run.prefix() for run in training[:20]]
     check_same_vectors(predictor, baseline, warm_up)
     for run in warm_up:
         predictor.decide(run)
-    print("Timing live decisions", flush=True)
-    results = time_live(predictor, baseline, first_runs(held_out, LIVE_STEPS))
-    runs = [run for _, run in first_runs(held_out, CORPUS_STEPS)]
-    results["late_over_early"] = time_late_and_early(predictor, runs, rng)
-    print("Timing a corpus", flush=True)
-    results |= time_corpus(predictor, baseline, runs, [run for _, run in first_runs(sample[::2], CORPUS_STEPS)])
-    print(
-        json.dumps(results | {"trees": sorted({sum(head.num_trees() for head in pair) for _, pair in heads.values()})})
-    )
+    runs = first_runs(held_out, CORPUS_STEPS)
+    if "live" in parts:
+        print("Timing live decisions", flush=True)
+        with Monitor(predictor, work / "live.db", shadow=True) as monitor:  # In shadow, no halt cuts a run short.
+            results |= time_live(monitor, baseline, first_runs(held_out, LIVE_STEPS))
+            results["late_over_early"], results["late_p50_ms"] = time_late_and_early(monitor, runs, rng)
+    if "served" in parts:
+        print("Timing served decisions", flush=True)
+        save_pyfunc(predictor, work / "served")
+        with (
+            Server.of_model(work / "served") as server,
+            Monitor(server.url, work / "served.db", shadow=True) as monitor,
+        ):
+            results["served_late_over_early"], results["served_p50_ms"] = time_late_and_early(monitor, runs, rng)
+    if "proxy" in parts:
+        print("Timing the proxy", flush=True)
+        predictor.save(work / "model")
+        long = [(each, end_to_end(rng.sample(runs, len(runs)), PROXY_STEPS)) for each in rng.choices(runs, k=8)]
+        conversations = [(each.run.task_id, [*each.opening, *chain.from_iterable(turns)]) for each, turns in long]
+        results |= time_proxy(work / "model", work / "proxy.db", conversations)
+    if "corpus" in parts:
+        print("Timing a corpus", flush=True)
+        others = first_runs(sample[::2], CORPUS_STEPS)
+        results |= time_corpus(predictor, baseline, [each.prefix for each in runs], [each.prefix for each in others])
+    return results
+
+
+def main(
+    data: Path,
+    seed: int = 0,
+    only: Annotated[list[str] | None, typer.Option(help=f"Repeatable: one of {', '.join(PARTS)}.")] = None,
+) -> None:
+    parts, results = only or PARTS, {}
+    if unknown := set(parts) - set(PARTS):
+        raise typer.BadParameter(f"there is no part {min(unknown)}: choose from {', '.join(PARTS)}")
+    with tempfile.TemporaryDirectory() as work:
+        if set(parts) != {"plan"}:
+            results |= time_model(data, seed, parts, Path(work))
+        if "plan" in parts:
+            print("Timing plans", flush=True)
+            results |= time_plans(Path(work), seed)
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

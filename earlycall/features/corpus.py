@@ -1,8 +1,9 @@
 """Every prefix of many runs, reduced once to what needs neither labels nor fitting, so that each fold reuses it."""
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 
 import joblib
 import numpy as np
@@ -11,7 +12,7 @@ import zstandard
 from earlycall.features import view
 from earlycall.features.tokens import PROMPT_CHARACTERS, clip, tokenise
 from earlycall.features.tracker import Tracker
-from earlycall.trajectories.types import Prefix, Reference
+from earlycall.trajectories.types import Prefix, Reference, Step, ToolCall
 
 BATCH_STEPS = 250
 IN_PROCESS_BATCHES = 24
@@ -68,7 +69,11 @@ class Corpus:
         jobs = workers if len(first) == IN_PROCESS_BATCHES else 1
         parallel = joblib.Parallel(jobs, return_as="generator", batch_size=1, max_nbytes=None)
         records: list[CorpusRun] = []
-        for done in parallel(joblib.delayed(_read_batch)(batch, text) for batch in chain(first, batches)):
+        work = (
+            joblib.delayed(_read_batch)(batch, text) if jobs == 1 else joblib.delayed(_read_packed)(_pack(batch), text)
+            for batch in chain(first, batches)
+        )
+        for done in parallel(work):
             records += done
             if progress:
                 progress(len(records))
@@ -93,6 +98,29 @@ def _batches(prefixes: Iterable[Prefix], references: Mapping[str, Reference]) ->
             batch, steps = [], 0
     if batch:
         yield batch
+
+
+def _pack(batch: Batch) -> tuple[bytes, list[Reference | None]]:
+    """For our own workers. Pickling each step as an object would cost a fifth of what reading it does."""
+    runs = [
+        (
+            prefix.prompt,
+            [
+                (each.thought, [(call.name, call.arguments) for call in each.calls], each.feedback)
+                for each in prefix.steps
+            ],
+        )
+        for prefix, _ in batch
+    ]
+    return pickle.dumps(runs), [reference for _, reference in batch]
+
+
+def _read_packed(packed: tuple[bytes, list[Reference | None]], text: bool) -> list[CorpusRun]:
+    batch: Batch = []
+    for (prompt, steps), reference in zip(pickle.loads(packed[0]), packed[1], strict=True):
+        rebuilt = (Step(thought, tuple(starmap(ToolCall, calls)), feedback) for thought, calls, feedback in steps)
+        batch.append((Prefix("", prompt, tuple(rebuilt)), reference))
+    return _read_batch(batch, text)
 
 
 def _read_batch(batch: Batch, text: bool) -> list[CorpusRun]:

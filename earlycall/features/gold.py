@@ -71,7 +71,7 @@ def is_word(token: str) -> bool:
 
 
 def words(line: Line) -> list[str]:
-    return [token for token in line if is_word(token)]
+    return [token for token in line if token[0].isalnum() or token[0] == "_"]  # `is_word`, without a call for each.
 
 
 def grams(line: Line) -> list[Line]:

@@ -2,8 +2,11 @@
 
 import zipfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate, starmap
 from pathlib import Path
 
+import joblib
 import numpy as np
 import orjson
 
@@ -19,6 +22,7 @@ FAMILIES = ("behaviour", "text", "reference")
 SCHEMA_VERSION = 1
 """Covers the stored files and the meaning of every column."""
 SAMPLED_PREFIXES = 1_500
+MAX_THREADS, ROWS_FOR_THREADS = 4, 1_000
 MANIFEST, ENCODERS = "features.json", "encoders.npz"
 
 _TEXT_COLUMNS = tuple(Column(f"text_{block}_{axis}") for block in BLOCKS for axis in range(DIMENSIONS))
@@ -62,15 +66,24 @@ class FeatureLayer:
         out = np.zeros((sum(map(len, wanted)), len(self.names)), np.float32)
         counted = self._kept[self._kept < TEXT_START]
         first, last = (counted[0], counted[-1] + 1) if len(counted) else (0, 0)
-        start = 0
-        for run, chosen in zip(runs, wanted, strict=True):
+        starts = list(accumulate(map(len, wanted), initial=0))
+
+        def fill(run: int, chosen: np.ndarray, start: int) -> None:
             if len(chosen):
                 record, rows = corpus.records[run], out[start : start + len(chosen)]
                 values = record.rows[chosen, first:last]
                 rows[:, : values.shape[1]] = values
                 if self.encoders:
                     self._fill_text(record, np.asarray(chosen), rows, len(counted))
-                start += len(chosen)
+
+        jobs = list(zip(runs, wanted, starts[:-1], strict=True))
+        # Projecting text takes most of the time, and does not hold the interpreter's lock.
+        threads = min(joblib.cpu_count(), MAX_THREADS) if self.encoders and len(out) >= ROWS_FOR_THREADS else 1
+        if threads == 1:
+            list(starmap(fill, jobs))
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(fill, *zip(*jobs, strict=True)))
         return out
 
     def start(self, prompt: str, reference: Reference | None) -> RunState:

@@ -1,5 +1,7 @@
 """The part of a run's state that needs no fitting. The corpus and live runs both step through it."""
 
+from struct import Struct
+
 import numpy as np
 
 from earlycall.features import behaviour, mentions, reference
@@ -12,8 +14,9 @@ from earlycall.trajectories.types import Reference, Step
 BEHAVIOUR_COLUMNS = behaviour.COLUMNS
 REFERENCE_COLUMNS = reference.COLUMNS + mentions.COLUMNS
 
-_OVERLAP_START = len(BEHAVIOUR_COLUMNS)
-_MENTIONS_START = _OVERLAP_START + len(reference.COLUMNS)
+_MENTIONS_START = len(BEHAVIOUR_COLUMNS) + len(reference.COLUMNS)
+# Several times faster than numpy at turning Python's numbers into float32.
+_BEHAVIOUR_ROW, _OVERLAP_ROW = (Struct(f"{len(columns)}f") for columns in (behaviour.COLUMNS, reference.COLUMNS))
 
 
 class Tracker:
@@ -39,11 +42,11 @@ class Tracker:
         return reading, action, feedback
 
     def fill(self, row: np.ndarray) -> None:
-        """Write the behavioural columns, then any reference columns, into a row of `width` values."""
-        row[:_OVERLAP_START] = np.fromiter(self._behaviour.values.values(), float, _OVERLAP_START)
+        """Write the behavioural columns, then any reference columns, into a contiguous float32 row of `width` values."""
+        _BEHAVIOUR_ROW.pack_into(row.data, 0, *self._behaviour.values.values())
         if self._reference:
             overlap, mentioned = self._reference
-            row[_OVERLAP_START:_MENTIONS_START] = np.fromiter(overlap.values.values(), float, len(overlap.values))
+            _OVERLAP_ROW.pack_into(row.data, _BEHAVIOUR_ROW.size, *overlap.values.values())
             row[_MENTIONS_START:] = mentioned.values
 
     def named_values(self) -> dict[str, float]:
