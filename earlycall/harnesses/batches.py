@@ -1,8 +1,10 @@
 """What every adapter does between batches: the same repairs, limits and words for each harness."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.harnesses.containment import logger
@@ -65,12 +67,16 @@ class Batches:
         monitor.close(REMEDY)
         if (plan := monitor.plan) is None:
             batch = in_seeded_order(monitor.next_batch(), monitor.seed) if self._given is None else []
+            if self._given is None and (made := len(monitor.expected()) - len(batch)):
+                self.say(f"Runs that {monitor.ledger.path} has already, and that are not made again: {made:,}.")
         else:
             self._require_progress(plan)
             if graded:
                 self._give_up_ungraded(plan)
             if batch := monitor.next_batch():
                 self._announce(plan, batch)
+            elif self._given is None and monitor.done:
+                self.say(f"The plan in {monitor.ledger.path} has ended. Another agent needs another --ledger.")
         failures = {entry.key: entry.failures for entry in monitor.ledger.entries()}
         self._given = {run: failures.get(run, 0) for run in batch}
         return batch
@@ -79,15 +85,17 @@ class Batches:
         """An outage must not use up every run's attempts, and then the plan."""
         if not self._given:
             return
-        entries = [entry for entry in self.monitor.ledger.entries() if entry.key in self._given]
-        if any(entry.status in (Status.FINISHED, Status.SUBMITTED) for entry in entries):
+        every = self.monitor.ledger.entries()
+        finished = {entry.key for entry in every if entry.status in (Status.FINISHED, Status.SUBMITTED)}
+        if finished & self._given.keys():
             return
+        entries = [entry for entry in every if entry.key in self._given]
         failed = [entry for entry in entries if entry.failures > self._given[entry.key]]
         if not failed and not any(entry.status is Status.HALTED for entry in entries):
             raise InputError(f"the harness ended no run of the batch, such as {next(iter(self._given))[0]}")
         asked = plan.asked()
         size = sum(run.batch == asked[-1].batch for run in asked)
-        if failed and (len(failed) > max(_FEW, size / 2) or not any(run.settled for run in asked)):
+        if failed and (len(failed) > max(_FEW, size / 2) or not finished):
             raise InputError(
                 f"no run of the batch finished: {_causes(failed)}. Mend that and give the same command again, "
                 "or add --give-up to go on without these runs"
@@ -119,11 +127,18 @@ def in_seeded_order(runs: Iterable[RunKey], seed: int) -> list[RunKey]:
     return sorted(runs, key=lambda run: (run[1], hashlib.sha256(f"{seed} {run[0]}".encode(errors="replace")).digest()))
 
 
-def reward_of(verdict: ReadGrade | None) -> Result | None:
-    return (
-        Result(verdict.resolved, getattr(verdict, "reward", None)) if verdict and verdict.resolved is not None else None
-    )
+def outcome(
+    ending: str, crashed: bool, verdict: ReadGrade, credit: float | None, cost_usd: float | None
+) -> dict[str, Any]:
+    """What `LiveRun.finish` and `Monitor.adopt` are told of a run that its harness has graded."""
+    if verdict.resolved is None and not crashed:
+        ending += f", but {verdict.why_not}"
+    reward = None if crashed or verdict.resolved is None else Result(verdict.resolved, credit)
+    return {"ending": ending, "crashed": crashed, "reward": reward, "cost_usd": cost_usd}
 
 
 def _causes(entries: Iterable[Entry]) -> str:
-    return some_of([f"{entry.task_id} ({entry.ending or 'no cause given'})" for entry in entries])
+    by_cause = defaultdict[str, list[str]](list)
+    for entry in entries:
+        by_cause[entry.ending or "no cause given"].append(entry.task_id)
+    return some_of([f"{some_of(tasks)} ({cause})" for cause, tasks in by_cause.items()])

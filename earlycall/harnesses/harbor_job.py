@@ -42,6 +42,8 @@ def run_harbor(batches: Batches, arguments: Sequence[str]) -> None:
     """Run `harbor ARGUMENTS`, which starts or resumes a job."""
     from harbor.cli.main import app
 
+    if remote := next((word for word in arguments if word.partition("=")[0] in ("--launch", "--server")), None):
+        raise InputError(f"with {remote} the whole job runs elsewhere, where nothing would be skipped or recorded")
     run_job = Job.run
 
     async def watched(job: Job) -> Any:

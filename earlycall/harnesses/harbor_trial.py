@@ -5,7 +5,7 @@ from typing import Any
 
 from harbor.models.trial.result import TrialResult
 
-from earlycall.harnesses.batches import reward_of
+from earlycall.harnesses.batches import outcome
 from earlycall.harnesses.containment import contained
 from earlycall.harnesses.live_run import LiveRun
 from earlycall.trajectories.dialects.chat import Chat, marks_halt
@@ -40,14 +40,9 @@ def has_crashed(result: TrialResult) -> bool:
 
 
 def outcome_of(result: TrialResult, rule: PassRule) -> dict[str, Any]:
-    """What `LiveRun.finish` and `Monitor.adopt` are told of an ended trial."""
-    crashed, errors = has_crashed(result), result.recorded_exceptions()
-    verdict = rule.judge(result.verifier_result and result.verifier_result.rewards)
-    ending = errors[0].exception_type if errors else "completed"
-    if verdict.resolved is None and not crashed:
-        ending += f", but {verdict.why_not}"
-    reward, cost_usd = None if crashed else reward_of(verdict), result.compute_token_cost_totals()[3]
-    return {"ending": ending, "crashed": crashed, "reward": reward, "cost_usd": cost_usd}
+    errors, rewards = result.recorded_exceptions(), result.verifier_result and result.verifier_result.rewards
+    ending, cost_usd = errors[0].exception_type if errors else "completed", result.compute_token_cost_totals()[3]
+    return outcome(ending, has_crashed(result), rule.judge(rewards), rule.credit(rewards), cost_usd)
 
 
 def messages_of(folder: Path) -> list[Chat] | None:

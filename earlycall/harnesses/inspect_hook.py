@@ -31,7 +31,7 @@ try:
     from inspect_ai.solver import Plan
     from inspect_ai.util import LimitExceededError, store
 
-    from earlycall.harnesses.inspect_sample import Conversation, as_imported, result_of, was_cancelled
+    from earlycall.harnesses.inspect_sample import Conversation, outcome_of, was_cancelled
     from earlycall.harnesses.inspect_task import Manager, Selection
 except ImportError as error:
     raise MissingExtraError("Running Inspect AI", "inspect") from error
@@ -184,7 +184,7 @@ def _managed(selection: Selection, options: Any) -> Any:
     if options.task.sample_source:
         return options
     task = copy.copy(options.task)
-    task.early_stopping = Manager(selection, options.logger.location, options.task.early_stopping)
+    task.early_stopping = Manager(selection, lambda: options.logger.location, options.task.early_stopping)
     if selection.monitor.is_planned and options.config.fail_on_error is None:
         options.config.fail_on_error = False  # A crashed sample is asked for again, and need not cancel the others.
     return replace(options, task=task)
@@ -244,7 +244,7 @@ class _Hook(hooks.Hooks):
             sample.scoring = True  # A model that grades is not the agent.
 
     async def on_sample_attempt_end(self, data: hooks.SampleAttemptEnd) -> None:
-        if (sample := _sample.get()) and sample.run and data.will_retry and data.error:
+        if (sample := _sample.get()) and sample.run and not sample.stop and data.will_retry and data.error:
             run, sample.run = sample.run, None
             await run_sync(run.fail, f"error: {data.error.message}", sample.conversation.history)
 
@@ -253,7 +253,7 @@ class _Hook(hooks.Hooks):
         if sample is None:
             return
         selection, run, conversation = sample.selection, sample.run, sample.conversation
-        result = result_of(ended, as_imported(ended, selection.rule))
+        result = outcome_of(ended, selection.rule)
         if run is None:
             if ended.error and not was_cancelled(ended):  # Its sandbox did not start.
                 task_id, rollout = selection.key(ended.id, ended.epoch)

@@ -10,10 +10,10 @@ from typing import Any
 from inspect_ai.log import EvalSample
 from inspect_ai.model import ChatMessage
 
-from earlycall.harnesses.batches import reward_of
+from earlycall.harnesses.batches import outcome
 from earlycall.trajectories.dialects.chat import Chat, usage_of
 from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule
-from earlycall.trajectories.importer.readers.inspect import read
+from earlycall.trajectories.importer.readers.inspect import grade_of, read
 
 
 @dataclass
@@ -46,27 +46,18 @@ class Conversation:
         return True
 
 
-def as_imported(sample: EvalSample, rule: PassRule, *, whole: bool = False) -> NativeRun:
-    """As `earlycall import` reads it from the log. Unless `whole`, it has only its grade and its marks."""
-    parts = None if whole else {"id", "scores", "error", "limit"}
-    [run] = read({"eval": {}, "samples": [sample.model_dump(mode="json", include=parts)]}, Origin(Path(), rule))
-    return run
+def as_imported(sample: EvalSample, model: str) -> NativeRun:
+    """As `earlycall import` reads it from the log."""
+    found = read({"eval": {"model": model}, "samples": [sample.model_dump(mode="json")]}, Origin(Path(), PassRule()))
+    return next(run for run in found if isinstance(run, NativeRun))
 
 
-def result_of(sample: EvalSample, imported: NativeRun) -> dict[str, Any]:
-    """What `LiveRun.finish` and `Monitor.adopt` are told of an ended sample."""
-    reward, ending = reward_of(imported.verdict), f"{sample.limit.type} limit" if sample.limit else "completed"
-    if sample.error:
-        ending = f"error: {sample.error.message}"
-    elif reward is None and imported.verdict:
-        ending += f", but {imported.verdict.why_not}"
+def outcome_of(sample: EvalSample, rule: PassRule) -> dict[str, Any]:
+    ending = f"{sample.limit.type} limit" if sample.limit else "completed"
+    grade = grade_of(sample.model_dump(mode="json", include={"scores", "error", "invalidation"}), rule)
     costs = [usage.total_cost for usage in sample.model_usage.values() if usage.total_cost is not None]
-    return {
-        "ending": ending,
-        "crashed": bool(sample.error),
-        "reward": reward,
-        "cost_usd": sum(costs) if costs else None,
-    }
+    ending = f"error: {sample.error.message}" if sample.error else ending
+    return outcome(ending, bool(sample.error), *grade, sum(costs) if costs else None)
 
 
 def was_cancelled(sample: EvalSample) -> bool:

@@ -1,7 +1,8 @@
 """Chooses the samples of an Inspect task, through Inspect's early-stopping interface."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from anyio.to_thread import run_sync  # Inspect runs on asyncio or on trio.
@@ -12,7 +13,7 @@ from inspect_ai.util import EarlyStop, EarlyStopping
 from earlycall.errors import InputError
 from earlycall.harnesses.batches import Batches
 from earlycall.harnesses.containment import contained
-from earlycall.harnesses.inspect_sample import as_imported, result_of
+from earlycall.harnesses.inspect_sample import as_imported, outcome_of
 from earlycall.ledger.entry import RunKey, Status
 from earlycall.trajectories.agents import agent_name, effort_in
 from earlycall.trajectories.importer.findings import PassRule
@@ -44,17 +45,17 @@ class Selection:
         agent = agent_name((spec.solver or "inspect").rpartition("/")[2], spec.model, effort)
         self.batches.claim(str(agent), f"{spec.task} with {spec.model}")
 
-    def begin(self, samples: Sequence[Sample], epochs: int, log: str) -> None:
+    def begin(self, samples: Sequence[Sample], epochs: int, log: str, model: str) -> None:
         if self.batch is None or not self.skips:
             named = {str(sample.id): (sample.metadata or {}).get("category") for sample in samples}
             categories = {name: category for name, category in named.items() if isinstance(category, str)}
             self.monitor.expect(named, [str(epoch + 1) for epoch in range(epochs)], categories)
         if self.batch is None and self.skips:
-            self._catch_up()
+            self._catch_up(model)
             self.batch = set(self.batches.advance())
-        self.batches.note_output(log)
+        self.batches.note_output(log if "://" in log else Path(log).absolute())
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, model: str) -> None:
         entries = {entry.key: entry for entry in self.monitor.ledger.entries()}
         for log in self.batches.outputs():
             adopted = 0
@@ -64,20 +65,20 @@ class Selection:
                     if summary.error or (entry and (entry.resolved is not None or entry.status is Status.HALTED)):
                         continue
                     sample = read_eval_log_sample(log, summary.id, summary.epoch)
-                    if not (run := as_imported(sample, self.rule, whole=True)).halted:
-                        adopted += self.monitor.adopt(*key, messages=run.messages, **result_of(sample, run))
+                    if not (run := as_imported(sample, model)).halted:
+                        adopted += self.monitor.adopt(*key, messages=run.messages, **outcome_of(sample, self.rule))
             self.batches.adopted(adopted, log)
 
 
 class Manager:
     """Inspect's `EarlyStopping` for one task. The task's own manager, if any, is asked about what remains."""
 
-    def __init__(self, selection: Selection, log: str, own: EarlyStopping | None) -> None:
+    def __init__(self, selection: Selection, log: Callable[[], str], own: EarlyStopping | None) -> None:
         self._selection, self._log, self._own = selection, log, own
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         selection = self._selection
-        begin = partial(selection.begin, samples, epochs, self._log)
+        begin = partial(selection.begin, samples, epochs, self._log(), task.model)
         if selection.skips:
             try:
                 await run_sync(begin)

@@ -135,8 +135,8 @@ class MiniRunner:
             if name not in made:
                 output.set_prediction(name, saved.model, saved.patch)
             if not known:
-                about = {"ending": saved.ending, "cost_usd": saved.cost_usd, "source": str(output.path)}
-                adopted += self._monitor.adopt(*run, messages=from_mini(saved.messages), **about)  # type: ignore[arg-type]
+                about: dict[str, Any] = {"ending": saved.ending, "cost_usd": saved.cost_usd, "source": str(output.path)}
+                adopted += self._monitor.adopt(*run, messages=from_mini(saved.messages), **about)
         self.batches.adopted(adopted, output.path)
         self._monitor.close(REMEDY)
 

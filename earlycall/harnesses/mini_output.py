@@ -55,7 +55,7 @@ class OutputFolder:
         """None if the run has no trajectory, or one that was cut short."""
         try:
             saved = json.loads(self.trajectory_file(task_id).read_bytes())
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
         info = dig(saved, "info") or {}
         if not (status := as_text(info.get("exit_status"))):

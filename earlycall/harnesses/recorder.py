@@ -158,8 +158,9 @@ class Recorder:
                     if earlier.key == record.key:
                         earlier.write(self.ledger)
                 record.write(self.ledger)
-        except LedgerError as error:
+        except Exception as error:
             self._cause = str(error)
+            _RECORDERS.add(self)
             self.soon(record)
             raise
 
@@ -192,7 +193,7 @@ class Recorder:
 
     def _set_aside(self) -> Path | None:
         """The temporary folder is often on another disk."""
-        with suppress(OSError, LedgerError):
+        with suppress(OSError, LedgerError, ValueError):
             handle, name = tempfile.mkstemp(prefix="earlycall-unwritten-", suffix=".db")
             os.close(handle)
             spare = Ledger(name, create=True)
@@ -207,16 +208,18 @@ class Recorder:
             return list(self._pending)
 
     def _write_all(self) -> bool:
+        complete = True
         for record in self._unwritten():
             try:
                 record.write(self.ledger)
             except Exception as error:  # The writer thread has no caller to tell.
                 if not record.is_written:
-                    self._cause = str(error)
-                    return False
+                    self._cause, complete = str(error), False
+                    if isinstance(error, LedgerError):  # Any other fault is this record's own.
+                        break
             else:
                 self._backoff.note(False)
-        return True
+        return complete
 
     def _keep_writing(self) -> None:
         pause = 0.0

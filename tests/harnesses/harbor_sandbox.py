@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from harbor.agents.base import BaseAgent
 from harbor.environments.base import BaseEnvironment, ExecResult
 
 
@@ -50,3 +51,43 @@ class FolderEnvironment(BaseEnvironment):
 
     def _inside(self, text):
         return re.sub(r"(?<![\w/])/(logs|tests)\b", lambda match: self.root + match[0], str(text))
+
+
+class NotedEnvironment(FolderEnvironment):
+    """Notes each start in `starts`, and fails to start for the tasks in `crashes`."""
+
+    async def start(self, force_build):
+        await super().start(force_build)
+        with Path("starts").open("a") as starts:
+            starts.write(f"{self.environment_name}\n")
+        if self.environment_name in Path("crashes").read_text().split():
+            raise RuntimeError("the image would not pull")
+
+
+class ClosedAgent(BaseAgent):
+    """An agent that earlycall cannot see into. It takes three steps, and solves the tasks in `solves`."""
+
+    @staticmethod
+    def name():
+        return "closed"
+
+    def version(self):
+        return "1"
+
+    async def setup(self, environment):
+        pass
+
+    async def run(self, instruction, environment, context):
+        for _ in range(3 if "CLOCK_PORT" in os.environ else 0):
+            reader, writer = await asyncio.open_connection("127.0.0.1", int(os.environ["CLOCK_PORT"]))
+            await reader.read()
+            writer.close()
+        context.cost_usd = 0.75
+        if instruction.strip() in Path("solves").read_text().split():
+            await environment.exec("touch done")
+        if instruction.strip() == "limited":
+            raise RateLimitError
+
+
+class RateLimitError(Exception):
+    pass

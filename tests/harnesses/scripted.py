@@ -1,8 +1,9 @@
 """A stopping model and runs whose behaviour the tests choose."""
 
 import json
+import sqlite3
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from typer.testing import CliRunner
@@ -13,13 +14,17 @@ from earlycall.trajectories.messages import split_messages
 
 
 class ScriptedModel:
-    """Calls a halt on each task in `halts`, {task: (step, predicted)}, from that step on."""
+    """Calls a halt on each task in `halts`, {task: (step, predicted)}, from that step on.
 
-    def __init__(self, halts=None, audit_rate=0.0, action="halt"):
-        self.halts, self.audit_rate, self.action = halts or {}, audit_rate, action
-        self.grades, self.prompts, self.steps = {}, {}, {}
+    Under a plan, it gives every run the chances of going on in `odds`, {step: chance}.
+    """
 
-    def start(self, task_id, prompt, grades=()):
+    def __init__(self, halts=None, audit_rate=0.0, action="halt", odds=None):
+        self.halts, self.audit_rate, self.action, self.odds = halts or {}, audit_rate, action, odds or {}
+        self.grades, self.prompts, self.steps, self.terms = {}, {}, {}, {}
+
+    def start(self, task_id, prompt, grades=(), terms=None):
+        self.terms[task_id] = terms
         self.grades[task_id], self.prompts[task_id], self.steps[task_id] = list(grades), prompt, []
         return _Watch(self, task_id, self.steps[task_id])
 
@@ -34,6 +39,8 @@ class _Watch:
     def decide(self):
         step = len(self.steps)
         common = {"step": step, "model": "scripted", "evidence": {"at": step}, "audit_rate": self.model.audit_rate}
+        if self.model.terms[self.task_id] and step in self.model.odds:
+            return Decision(go_on=self.model.odds[step], expected_reward=0.5, reasons=("the odds",), **common)
         stop, predicted = self.model.halts.get(self.task_id, (None, None))
         if stop is None or step < stop:
             return Decision(p_success=0.5, p_failure=0.5, **common)
@@ -65,12 +72,12 @@ def play(monitor, task_id, steps, resolved=None, rollout="0"):
         taken += 1
     run.finish(messages(taken))
     if resolved is not None:
-        run.grade(resolved and not run.halted)
+        run.grade(not run.halted and resolved)
     return taken
 
 
 @contextmanager
-def json_server(answer):
+def json_server(answer, port=0):
     """A loopback server that gives `answer(path, body)` to each POST. Yields its URL."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -86,7 +93,8 @@ def json_server(answer):
         def log_message(self, *arguments):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+        server.handle_error = lambda *_: None  # A client that has stopped waiting.
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
@@ -94,18 +102,20 @@ def json_server(answer):
             server.shutdown()
 
 
+def answer_of(model, body):
+    [item] = body["inputs"]
+    if "messages" not in item:
+        return {"predictions": [{"history": None}]}
+    prompt, steps = split_messages(item["messages"])
+    watch = model.start(item["task_id"], prompt, item.get("grades") or (), item.get("terms"))
+    for step in steps:
+        watch.add(step)
+    return {"predictions": [watch.decide().model_dump(mode="json")]}
+
+
 def served(model):
     """A scripted model behind the REST interface."""
-
-    def answer(path, body):
-        [item] = body["inputs"]
-        prompt, steps = split_messages(item["messages"])
-        watch = model.start(item["task_id"], prompt, item.get("grades") or ())
-        for step in steps:
-            watch.add(step)
-        return {"predictions": [watch.decide().model_dump(mode="json")]}
-
-    return json_server(answer)
+    return json_server(lambda path, body: answer_of(model, body))
 
 
 def earlycall(*arguments):
@@ -113,6 +123,19 @@ def earlycall(*arguments):
     result = CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False, env={"COLUMNS": "200"})
     assert result.exit_code == 0, result.output
     return result.stdout
+
+
+def fill_disk(ledger):
+    """Until `free_disk`, every write of a run fails in every process, and reading works, as on a full disk."""
+    with closing(sqlite3.connect(ledger, timeout=30, isolation_level=None)) as db:
+        db.execute(
+            "CREATE TRIGGER full BEFORE INSERT ON runs BEGIN SELECT RAISE(ABORT, 'database or disk is full'); END"
+        )
+
+
+def free_disk(ledger):
+    with closing(sqlite3.connect(ledger, timeout=30, isolation_level=None)) as db:
+        db.execute("DROP TRIGGER full")
 
 
 def completion(message):

@@ -1,20 +1,24 @@
 import json
 
+import anyio
 import pytest
 from inspect_ai import Task, eval
 from inspect_ai.agent import react
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ChatMessageUser, ModelOutput, ModelUsage, get_model
-from inspect_ai.scorer import includes, model_graded_qa
+from inspect_ai.scorer import Score, includes, mean, metric, model_graded_qa, scorer
 from inspect_ai.solver import solver
 from inspect_ai.tool import tool
 
+from earlycall.errors import InputError
 from earlycall.harnesses import Monitor
+from earlycall.harnesses.inspect_hook import evaluate as to_the_end
 from earlycall.harnesses.inspect_hook import monitored
 from earlycall.ledger.store import Ledger
 from earlycall.trajectories.folder import BenchmarkFolder
 from tests.harnesses.scripted import ScriptedModel, earlycall, served
 
+pytestmark = pytest.mark.slow
 TASK_FILE = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
@@ -167,3 +171,102 @@ def test_one_command_runs_an_unedited_task(tmp_path):
         earlycall("run", url, "--ledger", "ledger.db", "--harness", "inspect", "--", *arguments)
     entries = {e.task_id: (e.status, e.resolved) for e in Ledger("ledger.db").entries()}
     assert entries == {"a": ("halted", None), "b": ("finished", True)}
+
+
+def parsing_scorer(graded, metrics=None):
+    @scorer(metrics=metrics or [mean()])
+    def parses():
+        async def score(state, target):
+            graded.append(state.sample_id)
+            return Score(value=int(state.output.completion.split()[-1]) / 84)
+
+        return score
+
+    return parses()
+
+
+def test_a_halted_sample_reaches_no_scorer_and_partial_credit_is_kept():
+    monitor, graded = Monitor(ScriptedModel({"b": (1, False)}), "ledger.db"), []
+    log = evaluate(monitor, [], scorer=parsing_scorer(graded), max_samples=1)
+    assert (log.status, graded) == ("success", ["a", "c"])
+    assert [entry.earned for entry in monitor.ledger.entries()] == [0.5, None, 0.5]
+
+
+@pytest.mark.parametrize("then", ["raises", "returns"])
+def test_a_solver_that_catches_the_halt_does_not_fail_the_evaluation(then):
+    @solver
+    def careless():
+        async def solve(state, generate):
+            try:
+                return await generate(state)
+            except Exception as error:
+                if then == "raises":
+                    raise RuntimeError("the model failed") from error
+                return state
+
+        return solve
+
+    monitor, graded = Monitor(ScriptedModel({"a": (0, False)}), "ledger.db"), []
+    log = evaluate(monitor, [], names="a", solver=careless(), scorer=parsing_scorer(graded))
+    assert (log.status, log.samples[0].store["earlycall"]["halted"], graded) == ("success", True, [])
+
+
+def test_a_metric_that_needs_every_sample_does_not_fail_the_evaluation():
+    @metric
+    def of_two():
+        return lambda scores: scores[0].score.as_float() + scores[1].score.as_float()
+
+    monitor = Monitor(ScriptedModel({"a": (0, False)}), "ledger.db")
+    assert evaluate(monitor, [], names="ab", scorer=parsing_scorer([], [of_two()])).status == "success"
+
+
+def test_samples_that_an_error_cancels_are_not_failures():
+    @solver
+    def one_fails():
+        async def solve(state, generate):
+            await anyio.sleep(0.2 if state.sample_id == "a" else 60)
+            raise RuntimeError("the sandbox went away")
+
+        return solve
+
+    monitor = Monitor(None, "ledger.db")
+    assert evaluate(monitor, [], names="ab", solver=one_fails()).status == "error"
+    assert {e.task_id: (e.status, e.failures) for e in monitor.ledger.entries()} == {
+        "a": ("crashed", 1),
+        "b": ("running", 0),
+    }
+
+
+def test_a_plan_skips_through_early_stopping_and_numbers_epochs_from_zero():
+    monitor = Monitor(None, "ledger.db", share=0.5)
+    task = Task(dataset=[Sample(input=name, target="42", id=name) for name in "abcdefgh"], scorer=includes(), epochs=2)
+    task.solver = solver_that_answers()
+    logs = to_the_end(monitor, lambda: eval(task, model="mockllm/model", display="none")[0])
+    made = sorted((sample.id, str(sample.epoch - 1)) for log in logs for sample in log.samples)
+    assert made == sorted(run.key for run in monitor.plan.asked()) == sorted(e.key for e in monitor.ledger.entries())
+    assert len(made) < 16 and monitor.done and task.early_stopping is None
+    assert {len(log.samples) + len(log.results.early_stopping.early_stops) for log in logs} == {16}
+
+
+def test_a_plan_stops_at_grades_that_it_cannot_read_and_takes_them_from_the_log_later():
+    samples, calls = [Sample(input=name, target="42", id=name) for name in "abcdefgh"], []
+    task = Task(dataset=samples, solver=solver_that_answers(calls), scorer=[includes(), parsing_scorer([])])
+
+    def run_eval():
+        return eval(task, model="mockllm/model", display="none")
+
+    with pytest.raises(InputError, match="choose among includes, parses with --reward-key"):
+        to_the_end(Monitor(None, "ledger.db", share=1.0), run_eval)
+    to_the_end(monitor := Monitor(None, "ledger.db", reward_key="parses"), run_eval)
+    assert (sorted(calls), monitor.score().estimate) == ([*"abcdefgh"], pytest.approx(0.5))
+
+
+@solver
+def solver_that_answers(calls=None):
+    async def solve(state, generate):
+        if calls is not None:
+            calls.append(state.sample_id)
+        state.output = ModelOutput.from_content("mockllm/model", "42")
+        return state
+
+    return solve

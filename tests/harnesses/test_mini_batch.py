@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from minisweagent.models import GLOBAL_MODEL_STATS
 from minisweagent.models.test_models import make_output
 
 from benchmarks.live_replay import Replay
@@ -16,6 +17,7 @@ from earlycall.ledger.store import Ledger
 from earlycall.trajectories.folder import BenchmarkFolder, parse_run
 from tests.harnesses.scripted import ScriptedModel, earlycall, served
 
+pytestmark = pytest.mark.slow
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && echo a patch"
 
 
@@ -83,6 +85,7 @@ def test_a_crash_is_in_the_ledger(tmp_path, settings, ending):
     monitor = Monitor(ScriptedModel(), tmp_path / "ledger.db")
     run_batch(monitor, local_batch(tmp_path, ["a"], ["true"], *settings))
     assert [(e.status, e.ending) for e in monitor.ledger.entries()] == [("crashed", ending)]
+    assert not (tmp_path / "out" / "preds.json").exists()  # Its empty patch would be graded as a failure.
 
 
 def test_another_model_cannot_use_the_ledger(tmp_path):
@@ -163,3 +166,34 @@ def test_ctrl_c_in_the_pilot_starts_no_further_batch(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run_in_batches(lambda n: run_batch(monitor, arguments, first=n), monitor.ledger, 1, "exit 3", files, print)
     assert [entry.status for entry in monitor.ledger.entries()] == ["finished"]
+
+
+def test_a_damaged_preds_file_is_rebuilt_and_a_crash_of_a_plain_batch_is_repeated(tmp_path):
+    arguments, preds = local_batch(tmp_path, ["a", "b"], [f"echo . >> ran; {SUBMIT}"]), tmp_path / "out" / "preds.json"
+    run_batch(Monitor(None, tmp_path / "ledger.db"), arguments)
+    whole = json.loads(preds.read_text())
+    preds.write_text(preds.read_text()[:40])
+    run_batch(Monitor(None, tmp_path / "ledger.db"), arguments)
+    assert (json.loads(preds.read_text()), (tmp_path / "ran").read_text().count(".")) == (whole, 2)
+
+    # As the runner alone leaves an image that would not pull.
+    (tmp_path / "out" / "b" / "b.traj.json").unlink()
+    preds.write_text(json.dumps(whole | {"b": whole["b"] | {"model_patch": ""}}))
+    run_batch(monitor := Monitor(None, tmp_path / "new.db"), arguments)
+    assert (json.loads(preds.read_text()), (tmp_path / "ran").read_text().count(".")) == (whole, 3)
+    assert [(e.task_id, e.steps, e.attempt_usd) for e in monitor.ledger.entries()] == [("a", 1, 0.25), ("b", 1, 0.25)]
+
+
+def test_the_global_cost_limit_starts_no_further_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(GLOBAL_MODEL_STATS, "cost_limit", GLOBAL_MODEL_STATS.cost + 1.5)
+    monitor = Monitor(None, tmp_path / "ledger.db")
+    with pytest.raises(InputError, match="global limit"):
+        run_batch(monitor, local_batch(tmp_path, list("abcd"), [SUBMIT]))
+    assert [entry.status for entry in monitor.ledger.entries()] == ["finished", "crashed"]
+
+
+def test_a_folder_that_cannot_take_a_trajectory_stops_the_batch(tmp_path):
+    monitor = Monitor(None, tmp_path / "ledger.db")
+    with pytest.raises(InputError, match="cannot write to"):
+        run_batch(monitor, local_batch(tmp_path, ["a", "b"], [f"touch out/a out/b; {SUBMIT}"]))
+    assert [(entry.status, entry.failures) for entry in monitor.ledger.entries()] == [("running", 0)]

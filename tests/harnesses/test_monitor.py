@@ -12,6 +12,7 @@ from openai.types.chat import ChatCompletionMessage
 from earlycall.errors import InputError
 from earlycall.harnesses import Monitor
 from earlycall.ledger import database
+from earlycall.ledger.store import LedgerError
 from earlycall.stopping.decision import Grade, is_audited
 from tests.harnesses.scripted import ScriptedModel, json_server, messages, play, served
 
@@ -158,6 +159,8 @@ def test_a_deleted_ledger_does_not_stop_the_agent(path):
     monitor = Monitor(ScriptedModel({"a": (1, True)}), path)
     path.unlink()
     assert play(monitor, "a", 3, resolved=True) == 3
+    with pytest.raises(LedgerError, match="Runs that it lacks: 1"):
+        monitor.close("Run it again")
 
 
 def test_settings_that_cannot_work_fail_before_any_run(path):

@@ -14,6 +14,8 @@ from earlycall.trajectories.folder import parse_run
 from earlycall.trajectories.messages import step_bounds
 from earlycall.trajectories.simulate import write_simulated_benchmark
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def played(tmp_path_factory, pytestconfig):
@@ -44,10 +46,7 @@ def test_a_model_folder_halts_where_the_replay_does_with_grades_as_they_come(pla
         if all(run.decide(messages[:end]).action == "continue" for end in bounds):
             run.finish(messages)
             run.grade(record["resolved"])
-            evidence = monitor.ledger.entries()[-1].last.evidence
-            known.append(
-                Grade(task_id=record["task_id"], resolved=record["resolved"], steps=len(bounds), evidence=evidence)
-            )
+            known.append(Grade(task_id=record["task_id"], resolved=record["resolved"], steps=len(bounds)))
     stops = replay_live(Predictor.load(model), list(map(parse_run, records)), grades_at_start)
     assert [entry.call and entry.call.step for entry in monitor.ledger.entries()] == stops
     assert any(stops)

@@ -16,6 +16,7 @@ from tests.harnesses.scripted import ScriptedModel, completion, earlycall, json_
 
 HARBOR = Path(__file__).parents[2] / ".venv-harbor" / "bin" / "harbor"
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not HARBOR.exists(), reason="Harbor needs Python 3.12, in .venv-harbor: run `make harbor`"),
     pytest.mark.skipif(not shutil.which("tmux"), reason="Terminus-2 needs tmux"),
 ]
@@ -27,10 +28,10 @@ ls ~ | grep -cx {wanted} > ~/logs/verifier/reward.txt
 """
 
 
-def harbor(folder, *arguments):
+def harbor(folder, *arguments, program=(HARBOR,)):
     variables = {"PYTHONPATH": str(Path(__file__).parent), "HOME": str(folder), "HARBOR_TELEMETRY": "0"}
     environment = os.environ | variables | {"OPENAI_API_KEY": "unused", "COLUMNS": "200"}
-    return subprocess.run([HARBOR, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+    return subprocess.run([*program, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
 
 
 def job_arguments(model_url, llm_url):
@@ -107,6 +108,7 @@ def test_a_resumed_trial_is_counted_once(job):
     [report] = json.loads(earlycall("report", folder / "earlycall.db", "--grades", folder, "--json"))["agents"]
     grades = sorted((run["task_id"], run["resolved"]) for run in report["runs"])
     assert grades == [("fails", False), ("halted", None), (LONG_NAME, True), ("skipped", None)]
+    assert report["planned"] == 4
     assert {run["rollout"] for run in report["runs"]} != {entry.rollout for entry in first["entries"]}
     assert not [warning for warning in report["warnings"] if "audited" not in warning]
 
@@ -129,13 +131,30 @@ def test_a_mistyped_model_stops_the_job_before_any_trial(tmp_path):
     assert not list(tmp_path.glob("jobs/job/*/agent"))
 
 
-def test_steps_before_a_summary_still_count(tmp_path):
+def test_earlycall_run_halts_the_stock_terminus_across_summaries_and_calls_no_verifier(tmp_path):
     write_tasks(tmp_path)
     reply = completion({"content": json.dumps({"analysis": "Fine.", "plan": "Go on.", "commands": []})})
     every_turn = ["--ak=proactive_summarization_threshold=100000000", '--ak=trajectory_config={"linear_history":true}']
     with served(ScriptedModel({"halted": (3, True)})) as model_url, json_server(lambda *_: reply) as llm_url:
-        ran = harbor(tmp_path, *job_arguments(model_url, llm_url), *every_turn, "--ak=max_turns=6", "-i", "halted")
+        words = [word for word in job_arguments(model_url, llm_url) if "earlycall=" not in word]
+        words[words.index("--agent") + 1] = "terminus-2"
+        ours = [HARBOR.with_name("python"), "-m", "earlycall", "run", model_url, "--ledger", "ledger.db"]
+        more = [*every_turn, "--ak=max_turns=6", "-i", "halted"]
+        ran = harbor(tmp_path, *words, *more, program=[*ours, "--harness", "harbor", "--"])
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert list(tmp_path.glob("jobs/job/*/agent/trajectory.cont-2.json"))
-    [entry] = Ledger(tmp_path / "jobs" / "job" / "earlycall.db").entries()
+    [entry] = Ledger(tmp_path / "ledger.db").entries()
     assert (entry.status, entry.steps, entry.errors) == ("halted", 3, 0)
+    result = json.loads(next(tmp_path.glob("jobs/job/*/result.json")).read_text())
+    assert (result["verifier"], result["agent_result"]["metadata"]["earlycall"]["halted"]) == (None, True)
+
+
+def test_the_agent_class_follows_the_jobs_error_policy(tmp_path):
+    write_tasks(tmp_path)
+    overrides = {name: {"has_valid_reward": True} for name in ("APIError", "InternalServerError")}
+    (tmp_path / "job.json").write_text(json.dumps({"override_error_policy": overrides}))
+    with served(ScriptedModel()) as model_url, json_server(lambda *_: {}) as llm_url:
+        ran = harbor(tmp_path, *job_arguments(model_url, llm_url), "-c", "job.json", "-i", "halted")
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    [entry] = Ledger(tmp_path / "jobs" / "job" / "earlycall.db").entries()
+    assert entry.ending in overrides and entry.status == "finished"
