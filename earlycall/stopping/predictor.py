@@ -31,11 +31,11 @@ class Predictor:
         history: TaskHistory | None,
         layer: FeatureLayer | None,
         references: Mapping[str, Reference],
-        submodels: Mapping[Scope, Submodel],
+        channels: Mapping[Scope, Submodel],  # The submodels, under their released name.
         plan_history: History | None = None,
     ) -> None:
         self.recipe, self.history, self.layer = recipe, history, layer
-        self.references, self.submodels = references, submodels
+        self.references, self.submodels = references, channels
         self.plan_history = plan_history
         """What a `Plan` starts from. The paper recipe has none."""
 
@@ -87,6 +87,10 @@ class Predictor:
             return paper_prior(self.recipe, thresholds)
         belief = grades if isinstance(grades, AgentBelief) else self.belief(grades)
         return default_prior(belief, self.recipe, thresholds, task_id)
+
+    # The names that release 0.1 gave these.
+    channel_for, outlook = submodel_for, prior
+    channels = property(lambda self: self.submodels)
 
     def start(
         self, task_id: str, prompt: str, grades: Grades = (), terms: RunTerms | None = None

@@ -1,29 +1,22 @@
-"""The whole job on simulated runs: train, evaluate, log, promote, and ask the served model for a decision."""
+"""Trains, evaluates, logs and promotes on simulated runs, and asks the served model for a decision."""
 
 import os
 import shlex
 import shutil
-import signal
-import socket
-import subprocess
 import sys
 import sysconfig
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir
 from pathlib import Path
 
-import httpx
 import orjson
 from rich.table import Table
 from rich.text import Text
 
 from earlycall.errors import EarlycallError
-from earlycall.experiments.sweep.comparison import prepare_output
 from earlycall.experiments.sweep.job import sweep_folder
 from earlycall.experiments.sweep.settings import Sweep
 from earlycall.serving.client import Client
+from earlycall.serving.launcher import Server, serve_arguments
 from earlycall.serving.wire import request_item
 from earlycall.stopping.decision import Action, Decision
 from earlycall.trajectories.messages import step_bounds
@@ -31,15 +24,12 @@ from earlycall.trajectories.simulate import write_simulated_benchmark
 
 _SWEEP = Sweep(backbones=("lightgbm", "logistic"), trials=2, orders=5, heartbeat=2)
 _AGENTS, _TASKS = 6, 100
-_START_SECONDS = 300
 _RUNS_TO_TRY = 20
 _SCRIPTS = sysconfig.get_path("scripts")
 
 
-def run_demo(folder: Path) -> list[Table | Text]:
+def sweep_and_serve(folder: Path) -> list[Table | Text]:
     """Everything is written under `folder`. Returns what to print."""
-    folder = folder.absolute()
-    prepare_output(folder)
     store = f"sqlite:///{folder / 'mlflow.db'}"
     bench = write_simulated_benchmark(folder / "simulated", agents=_AGENTS, tasks=_TASKS)
     new_agent = max((bench / "runs").iterdir()).replace(folder / "new-agent.jsonl")
@@ -50,9 +40,11 @@ def run_demo(folder: Path) -> list[Table | Text]:
     with chdir(folder):  # MLflow puts artifacts under the working directory.
         result = sweep_folder(bench, _SWEEP)
         assert result.verdict is not None
-        model = f"models:/{result.verdict.name}@{'champion' if result.verdict.champion else 'challenger'}"
+        if not result.verdict.champion:
+            raise EarlycallError(f"the demo's model was not promoted: {result.verdict.reason}")
+        model = f"models:/{result.verdict.name}@champion"
         print(f"starting `mlflow models serve` for {model}", file=sys.stderr)
-        with _served(model) as url, Client(url, timeout=60) as client:
+        with Server.of_model(model) as server, Client(server.url, timeout=60) as client:
             request, decision = _first_halt(client, new_agent)
     (folder / "request.json").write_bytes(orjson.dumps({"inputs": [request]}))
     answer = decision.model_dump_json(include={"action", "predicted", "p_success", "p_failure", "step", "model"})
@@ -82,46 +74,6 @@ def _first_halt(client: Client, file: Path) -> tuple[dict, Decision]:
     return request_item(run["task_id"], messages), decision
 
 
-@contextmanager
-def _served(model: str) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-    command = [sys.executable, "-m", "mlflow", *_serve_arguments(model, port)]
-    # MLflow runs whichever uvicorn is on the path, and this environment may not be activated.
-    environment = {**os.environ, "PATH": os.pathsep.join([_SCRIPTS, os.environ.get("PATH", "")])}
-    with tempfile.TemporaryFile("w+") as log:
-        server = subprocess.Popen(command, stdout=log, stderr=log, env=environment, start_new_session=True)
-        # In its own session, the server would outlive a demo that was told to end.
-        handlers = {each: signal.signal(each, lambda *_: sys.exit(1)) for each in (signal.SIGTERM, signal.SIGHUP)}
-        try:
-            if not _comes_up(server, url):
-                log.seek(0)
-                raise EarlycallError(f"`mlflow models serve` did not start:\n{log.read()[-2000:]}")
-            yield url
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
-            server.wait()
-            for each, handler in handlers.items():
-                signal.signal(each, handler)
-
-
-def _comes_up(server: subprocess.Popen, url: str) -> bool:
-    deadline = time.monotonic() + _START_SECONDS
-    with httpx.Client(trust_env=False) as http:
-        while server.poll() is None and time.monotonic() < deadline:
-            with suppress(httpx.TransportError):
-                if http.get(f"{url}/health").is_success:
-                    return True
-            time.sleep(0.2)
-    return False
-
-
-def _serve_arguments(model: str, port: int) -> list[str]:
-    return ["models", "serve", "-m", model, "--env-manager", "local", "--host", "127.0.0.1", "--port", str(port)]
-
-
 def _next_steps(folder: Path, store: str, model: str) -> str:
     active = Path(shutil.which("mlflow") or "").parent == Path(_SCRIPTS)
     mlflow = "mlflow" if active else f'PATH={shlex.quote(_SCRIPTS)}:"$PATH" mlflow'
@@ -130,7 +82,7 @@ def _next_steps(folder: Path, store: str, model: str) -> str:
         "\nOpen the MLflow UI, at http://127.0.0.1:5000:\n"
         f"  {mlflow} ui --backend-store-uri {shlex.quote(store)}\n"
         "Serve the model:\n"
-        f"  MLFLOW_TRACKING_URI={shlex.quote(store)} {mlflow} {shlex.join(_serve_arguments(model, 5001))}\n"
+        f"  MLFLOW_TRACKING_URI={shlex.quote(store)} {mlflow} {shlex.join(serve_arguments(model))} --port 5001\n"
         "Ask it the same question:\n"
         f"  curl http://127.0.0.1:5001/invocations -H 'Content-Type: application/json' -d {request}"
     )

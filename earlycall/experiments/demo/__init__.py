@@ -1,0 +1,1 @@
+"""The three jobs on simulated agents. `planning` is quick and light; `halting` loads MLflow and trains."""
