@@ -1,9 +1,10 @@
-"""Plays held-out runs through mini-swe-agent's batch runner and `mlflow models serve`, and checks every halt.
+"""Plays held-out runs through mini-swe-agent's batch runner and through `earlycall proxy`, and checks every halt.
 
     python benchmarks/live.py ../shared/data
 
-The default recipe is fitted without one agent. `earlycall run` then plays that agent's runs: a pilot, its grades, and
-the rest. Where each run stopped is counted at the scripted model, and compared with the offline replay.
+The default recipe is fitted without one agent, and served by `mlflow models serve`. Each way then plays that agent's
+runs: a pilot, its grades, and the rest. Where each run stopped is counted at the scripted model. That step and the
+predicted outcome are compared with the offline replay's.
 """
 
 import argparse
@@ -13,25 +14,38 @@ import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from live_replay import Replay
-from served import Server
+from proxy_replay import earlycall_proxy, player, script_of
 
-from earlycall.experiments.replay.runs import replay_live
-from earlycall.ledger.grading import GradeFiles
+from earlycall.experiments.replay.runs import look_logits, replay_live
+from earlycall.features import Corpus
+from earlycall.ledger.entry import Entry
+from earlycall.ledger.grade_files import GradeFiles
 from earlycall.ledger.store import Ledger
 from earlycall.registry.packaging import save_pyfunc
 from earlycall.reports.report import build_report
+from earlycall.serving.launcher import Server
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.decision import Grade, is_audited
 from earlycall.stopping.predictor import Predictor
+from earlycall.stopping.rule import SUCCESS, follow_run
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor
 from earlycall.trajectories.folder import BenchmarkFolder, parse_run
 from earlycall.trajectories.types import Run
+
+
+class Ending(NamedTuple):
+    called_at: int | None
+    predicted: bool | None
+    model_calls: int
+    grade: bool | None
+    errors: int = 0
 
 
 def main() -> None:
@@ -49,7 +63,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         figures = measure(options, (options.keep or Path(scratch)).absolute())
     print(json.dumps(figures))
-    sys.exit(1 if figures["mismatches"] else 0)
+    sys.exit(1 if figures["mismatches"] or figures["proxy_mismatches"] else 0)
 
 
 def measure(options: argparse.Namespace, work: Path) -> dict[str, Any]:
@@ -70,25 +84,23 @@ def measure(options: argparse.Namespace, work: Path) -> dict[str, Any]:
         grading = ["--grader", replay.grader, "--grades", replay.report]
         command = [sys.executable, "-m", "earlycall", "run", server.url, *settings, *grading, "--", *arguments, "-w", 4]
         ran = subprocess.run(list(map(str, command)), env=os.environ | replay.variables, capture_output=True, text=True)
-    if ran.returncode:
-        sys.exit(f"`earlycall run` failed:\n{ran.stdout[-2000:]}{ran.stderr[-2000:]}")
+        if ran.returncode:
+            sys.exit(f"`earlycall run` failed:\n{ran.stdout[-2000:]}{ran.stderr[-2000:]}")
+        # The ledger gives only the order in which runs started. All that is expected comes from the recordings.
+        place = {entry.task_id: number for number, entry in enumerate(Ledger(ledger).entries())}
+        records.sort(key=lambda record: place.get(record["task_id"], len(place)))
+        print("Playing them through the proxy", flush=True)
+        proxy_calls = play_through_proxy(server.url, work / "proxy.db", records, options)
 
-    entries = {entry.task_id: entry for entry in Ledger(ledger).entries()}
-    # The ledger gives only the order in which runs started. All that is expected comes from the recordings.
-    place = {task_id: number for number, task_id in enumerate(entries)}
-    runs = sorted(map(parse_run, records), key=lambda run: place.get(run.task_id, len(place)))
-    pilot = expected_stops(predictor, runs[: options.pilot], [], options.seed)
-    grades = [grade_of(predictor, run) for run, (_, taken) in zip(runs, pilot, strict=False) if taken == len(run.steps)]
-    expected = pilot + expected_stops(predictor, runs[options.pilot :], grades, options.seed)
-
-    calls, mismatches = replay.calls(), 0
-    for run, (stop, taken) in zip(runs, expected, strict=True):
-        entry = entries.get(run.task_id)
-        live = entry and (entry.call and entry.call.step, calls[run.task_id], entry.resolved, entry.errors)
-        offline = (stop, taken, run.resolved if taken == len(run.steps) else None, 0)
-        if live != offline:
-            mismatches += 1
-            print(f"{run.task_id}: (called at, model calls, grade, errors) is {live} live and {offline} offline")
+    runs, calls = [parse_run(record) for record in records], replay.calls()
+    pilot = expected_endings(predictor, runs[: options.pilot], [], options.seed)
+    grades = [
+        Grade(task_id=run.task_id, resolved=ending.grade, steps=len(run.steps))
+        for run, ending in zip(runs, pilot, strict=False)
+        if ending.grade is not None
+    ]
+    endings = pilot + expected_endings(predictor, runs[options.pilot :], grades, options.seed)
+    expected = {run.task_id: ending for run, ending in zip(runs, endings, strict=True)}
 
     [report] = build_report([(Ledger(ledger), GradeFiles())]).agents
     halted = [run for run in runs if calls[run.task_id] < len(run.steps)]
@@ -96,7 +108,11 @@ def measure(options: argparse.Namespace, work: Path) -> dict[str, Any]:
     return {
         "runs": len(runs),
         "halted": len(halted),
-        "mismatches": mismatches,
+        "mismatches": count_mismatches(Ledger(ledger), calls, expected),
+        "proxy_runs": len(proxy_calls),
+        "proxy_mismatches": count_mismatches(Ledger(work / "proxy.db"), proxy_calls, expected),
+        "predicted_to_pass": sum(ending.predicted is True for ending in endings),
+        "predicted_to_fail": sum(ending.predicted is False for ending in endings),
         "calls_saved": recorded - calls.total(),
         "calls_recorded": recorded,
         "calls_saved_as_reported": report.saved.steps and round(report.saved.steps),
@@ -108,6 +124,35 @@ def measure(options: argparse.Namespace, work: Path) -> dict[str, Any]:
         "true_rate": sum(bool(run.resolved) for run in runs) / len(runs),
         **{key: round(getattr(report.score, key), 4) for key in ("estimate", "low", "high")},
     }
+
+
+def play_through_proxy(
+    model: str, ledger: Path, records: Sequence[dict[str, Any]], options: argparse.Namespace
+) -> dict[str, int]:
+    """Every second run is streamed. Gives each task's model calls."""
+    calls, settings = {}, ("--ledger", ledger, "--seed", options.seed, "--timeout", 120)
+    with player() as playing, earlycall_proxy(model, playing.api, *settings) as url:
+        for batch in (records[: options.pilot], records[options.pilot :]):
+            for number, record in enumerate(batch):
+                base, before = f"{url}/task/{quote(record['task_id'], safe='')}", playing.calls
+                playing.play(base, script_of(record["messages"], number % 2 == 1))
+                playing.http.post(f"{base}/earlycall/finish").raise_for_status()
+                calls[record["task_id"]] = playing.calls - before
+            Ledger(ledger).grade({(record["task_id"], "0"): bool(record["resolved"]) for record in batch})
+    return calls
+
+
+def count_mismatches(ledger: Ledger, calls: Mapping[str, int], expected: Mapping[str, Ending]) -> int:
+    live = {entry.task_id: ending_of(entry, calls.get(entry.task_id, 0)) for entry in ledger.entries()}
+    differing = [task_id for task_id, offline in expected.items() if live.get(task_id) != offline]
+    for task_id in differing:
+        print(f"{ledger.path.name}, {task_id}: {live.get(task_id)} live, and {expected[task_id]} offline")
+    return len(differing)
+
+
+def ending_of(entry: Entry, calls: int) -> Ending:
+    called_at, predicted = (entry.call.step, entry.call.predicted) if entry.call else (None, None)
+    return Ending(called_at, predicted, calls, entry.resolved, entry.errors)
 
 
 def largest_agent(dataset: Dataset) -> str:
@@ -123,20 +168,21 @@ def sample_records(folder: Path, agent: str, count: int, seed: int) -> list[dict
     return [by_task[task] | {"task_id": task} for task in tasks]
 
 
-def expected_stops(
-    predictor: Predictor, runs: Sequence[Run], grades: Sequence[Grade], seed: int
-) -> list[tuple[int | None, int]]:
-    """For each run, the step at which the offline replay calls it, and the steps that it then takes."""
-    expected = []
-    for run, stop in zip(runs, replay_live(predictor, runs, [grades] * len(runs)) if runs else (), strict=True):
-        audited = is_audited(seed, run.task_id, "0", predictor.decide(run.prefix(0), grades).audit_rate)
-        expected.append((stop, len(run.steps) if stop is None or audited else stop))
-    return expected
-
-
-def grade_of(predictor: Predictor, run: Run) -> Grade:
-    evidence = predictor.decide(run.prefix(len(run.steps) - 1)).evidence
-    return Grade(task_id=run.task_id, resolved=bool(run.resolved), steps=len(run.steps), evidence=evidence)
+def expected_endings(predictor: Predictor, runs: Sequence[Run], grades: Sequence[Grade], seed: int) -> list[Ending]:
+    """By the offline replay, which computes features and scores for whole runs at once."""
+    if not runs:
+        return []
+    corpus = Corpus.build((run.prefix() for run in runs), predictor.references, text=predictor.recipe.needs_text)
+    looks = look_logits(predictor, corpus, list(range(len(runs))), [run.task_id for run in runs])
+    endings = []
+    for run, stop, logits in zip(runs, replay_live(predictor, runs, [grades] * len(runs)), looks, strict=True):
+        rule = predictor.prior(run.task_id, grades).rule
+        predicted = None if stop is None else follow_run(rule, logits)[1].call == SUCCESS
+        if stop is None or is_audited(seed, run.task_id, "0", rule.audit_rate):
+            endings.append(Ending(stop, predicted, len(run.steps), run.resolved))
+        else:
+            endings.append(Ending(stop, predicted, stop, None))
+    return endings
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ class Tracker:
         return reading, action, feedback
 
     def fill(self, row: np.ndarray) -> None:
-        """Write the behavioural columns, then any reference columns, into a contiguous float32 row of `width` values."""
+        """Write the behavioural columns, then any reference columns, into `width` adjacent float32 values."""
         _BEHAVIOUR_ROW.pack_into(row.data, 0, *self._behaviour.values.values())
         if self._reference:
             overlap, mentioned = self._reference

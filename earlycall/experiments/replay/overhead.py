@@ -1,13 +1,20 @@
-"""Times live decisions, from a step's arrival to the answer, features included."""
+"""Times `LiveRun.decide`, the call that an agent waits for: its messages, the features, the model and the ledger."""
 
+import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
+from earlycall.errors import EarlycallError
 from earlycall.experiments.replay.metrics import Metrics
+from earlycall.harnesses import LiveRun, Monitor
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.predictor import Predictor
+from earlycall.trajectories.dialects.chat import reply, said, tool_call, tool_result
 from earlycall.trajectories.types import Prefix
 
 _SECONDS = 5.0
@@ -28,18 +35,30 @@ def time_decisions(predictor: Predictor, test: Dataset) -> list[float]:
         prefixes = [Prefix(task, "") for task in tasks]
     predictor.decide(Prefix(prefixes[0].task_id, "", prefixes[0].steps[:1]))  # Loads the compiled code.
     times: list[float] = []
-    for prefix in prefixes:
-        began = time.perf_counter()
-        watch = predictor.start(prefix.task_id, prefix.prompt)
-        for step in (None, *prefix.steps):
-            if step is not None:
-                began = time.perf_counter()
-                watch.add(step)
-            if watch.decide().p_success is not None:
-                times.append(1000 * (time.perf_counter() - began))
-            if sum(times) > 1000 * _SECONDS:
-                return times
+    # Without its history, so that held-out tasks draw no warning that they are unknown.
+    model: Any = SimpleNamespace(start=predictor.start)
+    with tempfile.TemporaryDirectory() as folder, Monitor(model, Path(folder) / "timing.db", shadow=True) as monitor:
+        for number, prefix in enumerate(prefixes):
+            for milliseconds in _looks(monitor.start(prefix.task_id, number), prefix):
+                times.append(milliseconds)
+                if sum(times) > 1000 * _SECONDS:
+                    return times
     return times
+
+
+def _looks(run: LiveRun, prefix: Prefix) -> Iterator[float]:
+    messages = [said("user", prefix.prompt)]
+    for step in (None, *prefix.steps):
+        if step is not None:
+            messages.append(reply(step.thought, [tool_call(call.name, call.arguments) for call in step.calls]))
+            messages += map(tool_result, step.feedback)
+        began = time.perf_counter()
+        decision = run.decide(messages)
+        elapsed = time.perf_counter() - began
+        if decision.error:
+            raise EarlycallError(f"the model could not decide on a run of {prefix.task_id}: {decision.error}")
+        if decision.p_success is not None:
+            yield 1000 * elapsed
 
 
 def overhead_figures(times: Iterable[float]) -> Metrics:

@@ -1,3 +1,0 @@
-from earlycall.serving.launcher import Server
-
-__all__ = ["Server"]
