@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from earlycall.cli import plan_options as plans
 from earlycall.cli.options import say, tell
+from earlycall.errors import InputError
 
 app = typer.Typer()
 
@@ -41,6 +42,9 @@ def proxy(
     learn_from: plans.LearnFrom = None,
     seed: plans.Seed = None,
     agent: plans.Agent = None,
+    attempts: plans.Attempts = None,
+    reward_key: plans.PlanRewardKey = None,
+    pass_mark: plans.PlanPassMark = None,
 ) -> None:
     """Stand between any agent and its model's API, and halt each run once its outcome is clear."""
     from earlycall.harnesses import Monitor
@@ -51,6 +55,8 @@ def proxy(
     from earlycall.trajectories.task_list import read_task_list
 
     api, prices, listed = Upstream(upstream), Prices(price or ()), read_task_list(tasks) if tasks else []
+    if rollouts is None and any(task.rollout for task in listed):
+        raise InputError(f"{tasks} names rollouts: give --rollouts, or start the plan with `earlycall plan`")
     monitor = Monitor(
         model,
         ledger,
@@ -67,10 +73,13 @@ def proxy(
         false_alarm_rate=false_alarm_rate,
         miss_rate=miss_rate,
         run_cost_usd=run_cost,
+        attempts=attempts,
+        reward_key=reward_key,
+        pass_mark=pass_mark,
         history=history,
         learn_from=learn_from or (),
         tasks=[task.task_id for task in listed] or None,
-        rollouts=rollouts or len({task.rollout for task in listed if task.rollout}) or None,
+        rollouts=rollouts,
         categories={task.task_id: task.category for task in listed if task.category},
     )
     batch = monitor.next_batch() if monitor.plan else None

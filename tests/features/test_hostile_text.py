@@ -58,6 +58,7 @@ def test_any_step(layer, prompt, run):
     assert_safe(layer, prompt, run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", UNITS, ids=ascii)
 def test_a_megabyte_line_anywhere(layer, unit):
     line = unit * (1_000_000 // len(unit))

@@ -130,6 +130,26 @@ def test_a_providers_outage_is_a_crash_and_a_full_context_is_not(rig):
     assert [rig.entry(task).status for task in ("outage", "full", "cut")] == ["crashed", "finished", "crashed"]
 
 
+def test_an_agent_that_hangs_up_has_not_met_a_fault_of_the_provider(rig):
+    gone = threading.Event()
+    rig.script.append(Say("Too slow.", midway=lambda: gone.wait(20)))
+    with rig.http.stream("POST", rig.start().base() + CHAT, json=FIRST | {"stream": True}) as reply:
+        next(reply.iter_raw())
+    rig.stop()
+    gone.set()
+    assert (rig.entry().status, rig.entry().steps) == (Status.FINISHED, 0)
+
+
+@pytest.mark.parametrize(("event", "status"), [({}, "finished"), ({"error": {"message": "overloaded"}}, "crashed")])
+def test_a_chat_stream_with_no_finish_reason(rig, event, status):
+    events = [json.dumps({"choices": [{"delta": {"content": "Done."}}]}), json.dumps(event), "[DONE]"]
+    content = "".join(f": ping\r\ndata:{each}\r\n\r\n" for each in events)
+    rig.script.append(Raw(200, content.encode(), {"content-type": "text/event-stream"}))
+    rig.http.post(rig.start().base() + CHAT, json=FIRST | {"stream": True})
+    rig.stop()
+    assert (rig.entry().status, rig.entry().steps) == (status, status == "finished")
+
+
 def test_an_upstream_that_is_down_is_a_502(rig):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

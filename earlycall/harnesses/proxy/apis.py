@@ -13,6 +13,8 @@ from earlycall.trajectories.dialects.chat import as_text, dig
 
 Json = dict[str, Any]
 
+_DONE: Json = {"type": "[DONE]"}
+
 
 @dataclass(frozen=True)
 class Api:
@@ -45,7 +47,9 @@ def events_in(stream: bytes) -> Iterator[Json]:
     """The objects in server-sent events. One that was cut short is left out."""
     for event in re.split(rb"\r?\n\r?\n", stream):
         data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))
-        if isinstance(value := json_text.decoded(data.decode(errors="replace")), dict):
+        if data.strip() == b"[DONE]":
+            yield _DONE
+        elif isinstance(value := json_text.decoded(data.decode(errors="replace")), dict):
             yield value
 
 
@@ -64,7 +68,9 @@ def _assemble_chat(events: Iterable[Json]) -> Json | None:
     calls: dict[Any, Json] = {}
     usage, ended = None, False
     for event in events:
-        usage = event.get("usage") or usage
+        if event.get("error"):
+            return None
+        usage, ended = event.get("usage") or usage, ended or event is _DONE
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue

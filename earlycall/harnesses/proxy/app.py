@@ -126,14 +126,16 @@ class _Relay(StreamingResponse):
         self.raw_headers, self._reply, self._exchange = end_to_end(reply.headers.raw), reply, exchange
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        broke_off = False
         try:
-            # A reply that the upstream broke off is left unfinished, so that the agent sees a broken one too.
-            with suppress(httpx.HTTPError, ClientDisconnect):
+            with suppress(ClientDisconnect):
                 await super().__call__(scope, receive, send)
+        except httpx.HTTPError:  # Left unfinished, so that the agent sees a broken reply too.
+            broke_off = True
         finally:
             await self._reply.aclose()
             if self._exchange:
-                await self._exchange.end()
+                await self._exchange.cut_short(broke_off)
 
     async def _chunks(self) -> AsyncIterator[bytes]:
         async for chunk in self._reply.aiter_raw():

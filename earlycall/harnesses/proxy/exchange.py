@@ -1,12 +1,13 @@
 """One watched model call, from the decision before it to the end of its reply."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import httpx
 
 from earlycall.errors import InputError
 from earlycall.harnesses.containment import in_thread
-from earlycall.harnesses.proxy.apis import Json, events_in
+from earlycall.harnesses.proxy.apis import events_in
 from earlycall.harnesses.proxy.calls import Call, parsed
 from earlycall.harnesses.proxy.runs import Runs
 from earlycall.ledger.entry import RunKey
@@ -15,6 +16,7 @@ MAX_BODY_BYTES = 64 * 2**20
 COST_HEADER = "x-litellm-response-cost"
 # A run that ends on one of these was ended by its provider. Other refusals, such as a full context, are the agent's.
 _PROVIDER_FAULTS = (401, 402, 403, 404, 408, 429)
+_BROKE_OFF = "the model's reply broke off"
 
 
 class Exchange:
@@ -45,23 +47,24 @@ class Exchange:
             self._ended = True
             await in_thread(self._note)
 
+    async def cut_short(self, by_upstream: bool) -> None:
+        """An agent that hangs up, as at its time limit, has met no fault of the provider."""
+        if not self._ended:
+            self._ended, fault = True, _BROKE_OFF if by_upstream else None
+            await in_thread(partial(self._run.note_reply, self.call, self._turn, None, None, fault))
+
     def _note(self) -> None:
         response, fault = None, None
         try:
             if self._status >= 500 or self._status in _PROVIDER_FAULTS:
                 fault = f"the model's API answered {self._status}"
-            elif self._status == 200 and (response := self._response()) is None:
-                fault = "the model's reply broke off"
+            elif self._status == 200:
+                body = decoded(bytes(self._body), self._headers)
+                response = self.call.api.assemble(events_in(body)) if self._is_stream() else parsed(body)
+                fault = _BROKE_OFF if response is None else None
         except Exception as error:  # The boundary that keeps every fault of ours away from the agent.
             self._runs.warn_once(f"a reply to {self._run.key[0]} could not be read ({type(error).__name__})")
         self._run.note_reply(self.call, self._turn, response, self._billed(), fault)
-
-    def _response(self) -> Json | None:
-        body = decoded(bytes(self._body), self._headers)
-        if self._is_stream():
-            return self.call.api.assemble(events_in(body))
-        is_whole = self._headers.get("content-length", str(len(self._body))) == str(len(self._body))
-        return parsed(body) if is_whole else None
 
     def _is_stream(self) -> bool:
         kind = self._headers.get("content-type", "")

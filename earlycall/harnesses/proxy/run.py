@@ -26,13 +26,17 @@ class Run:
     def __init__(self, monitor: Monitor, key: RunKey, prices: Prices, warn_once: Callable[[str], None]) -> None:
         self.key, self._monitor, self._prices, self._warn_once = key, monitor, prices, warn_once
         self.last_seen, self.stops = time.monotonic(), 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._conversation: Conversation | None = None
         self._live: LiveRun | None = None
         self._going, self._calls_open = False, 0
         self._stop: str | None = None
         self._fault: str | None = None
         """Why its latest step got no reply."""
+
+    @property
+    def is_open(self) -> bool:
+        return self._conversation is not None
 
     def is_idle(self, seconds: float) -> bool:
         return not self._calls_open and time.monotonic() - self.last_seen > seconds
@@ -67,6 +71,11 @@ class Run:
         with self._lock:
             self._finish(ending, crashed)
             self._conversation = self._live = None
+
+    def end_if_idle(self, seconds: float) -> None:
+        with self._lock:
+            if self.is_idle(seconds):
+                self.end("idle")
 
     def close(self) -> None:
         """When the proxy stops. A run that is waiting for its model has not finished."""

@@ -53,9 +53,9 @@ class Runs:
         with self._lock:
             idle = [run for run in self._runs.values() if run.is_idle(self.idle_seconds)]
         for run in idle:
-            run.end("idle")
+            run.end_if_idle(self.idle_seconds)
             with self._lock:
-                if run.is_idle(self.idle_seconds):
+                if run.is_idle(self.idle_seconds) and not run.is_open:
                     del self._runs[run.key]
 
     def close(self) -> None:
