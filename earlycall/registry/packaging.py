@@ -16,7 +16,7 @@ from mlflow.models.model import Model, ModelInfo
 import earlycall
 from earlycall.backbones import backbone_entry_point
 from earlycall.model_uri import is_model_uri
-from earlycall.registry.store import fetch, open_store, store_errors
+from earlycall.registry.store import PREDICTOR_PATH, fetch, open_store, store_errors
 from earlycall.serving.wire import EXAMPLE
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.settings import NO_BACKBONE
@@ -38,9 +38,7 @@ class _Flavours:
         if mlflow_model.metadata is None:
             mlflow_model.metadata = arguments.pop("metadata")
         if mlflow_model.metadata["backbone"] == "lightgbm":
-            first = [
-                f"artifacts/predictor/{file.relative_to(folder).as_posix()}" for file in folder.glob("*/head-0.txt")
-            ]
+            first = [f"{PREDICTOR_PATH}/{file.relative_to(folder).as_posix()}" for file in folder.glob("*/head-0.txt")]
             mlflow_model.add_flavor("lightgbm", lgb_version=version("lightgbm"), data=min(first, default=None))
         mlflow.pyfunc.save_model(path, mlflow_model=mlflow_model, **arguments)
 

@@ -10,10 +10,13 @@ import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy import make_url
 
 from earlycall.errors import InputError
 
+PREDICTOR_PATH = "artifacts/predictor"
+"""Within an MLflow model."""
 _EXPERIMENT_KIND = "mlflow.experimentKind"
 
 
@@ -68,12 +71,14 @@ def store_errors(action: str) -> Iterator[None]:
 
 
 def fetch(uri: str, folder: str) -> Path:
-    """Download the model at an MLflow URI into the folder."""
+    """Download the model at an MLflow URI into the folder. From a registry, only its predictor, and not its code."""
     hide_download_bars()
     if uri.startswith(("models:", "runs:")):
         open_store(create=False)
     with store_errors(f"fetch {uri}"):
         try:
+            if uri.startswith("models:"):
+                return Path(get_artifact_repository(uri).download_artifacts(PREDICTOR_PATH, folder))
             return Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))
         except OSError as error:
             raise InputError(f"cannot fetch {uri}: {error}") from error

@@ -62,25 +62,36 @@ def choose_thresholds(agents_runs: Sequence[ScoredRuns], recipe: Recipe) -> Rehe
     else:
         later = _LATER_LEVELS if any(len(scored.logits) for scored in agents_runs) else (NEVER,)
         rows = [partial(HaltThresholds, level, level) for level in later]
-    return max((_loosest(turns, recipe, row) for row in rows), key=lambda rehearsal: rehearsal.steps_saved)
+    best = Rehearsal()
+    for number, row in enumerate(rows):
+        found = _loosest(turns, recipe, row, best.steps_saved if number else -1)
+        if not number or found.steps_saved > best.steps_saved:
+            best = found
+    return best
 
 
-def _loosest(turns: list[_Turn], recipe: Recipe, at_level: Callable[[float], HaltThresholds]) -> Rehearsal:
+def _loosest(
+    turns: list[_Turn], recipe: Recipe, at_level: Callable[[float], HaltThresholds], to_beat: float
+) -> Rehearsal:
     """The lowest level that meets the limits: found on a grid, then refined by halving."""
     best, low, high = Rehearsal(), _LEVELS[-1], None
     for level in reversed(_LEVELS):
-        rehearsal = _rehearse(turns, recipe, at_level(level))
+        rehearsal = _rehearse(turns, recipe, at_level(level), in_full=False)
         if rehearsal.meets(recipe):
             best, high = rehearsal, level
+            break
+        if rehearsal.steps_saved <= to_beat:  # Higher levels save less still.
             break
         low = level
     for _ in range(3):
         if high is None or high in (low, NEVER):
             break
         middle = round((low + high) / 2, 5)
-        rehearsal = _rehearse(turns, recipe, at_level(middle))
+        rehearsal = _rehearse(turns, recipe, at_level(middle), in_full=False)
         if rehearsal.meets(recipe):
             best, high = rehearsal, middle
+        elif rehearsal.steps_saved <= to_beat:
+            break
         else:
             low = middle
     return best
@@ -96,8 +107,9 @@ def _turns(agents_runs: Sequence[ScoredRuns], recipe: Recipe) -> list[_Turn]:
     ]
 
 
-def _rehearse(turns: list[_Turn], recipe: Recipe, thresholds: HaltThresholds) -> Rehearsal:
-    totals, gaps = np.zeros(5), []
+def _rehearse(turns: list[_Turn], recipe: Recipe, thresholds: HaltThresholds, *, in_full: bool = True) -> Rehearsal:
+    """Unless `in_full`, distortion, the dearest figure, is left at 0 for thresholds that are not accurate enough."""
+    totals, plays = np.zeros(5), []
     for turn in turns:
         scored, table = turn.scored, np.tile(thresholds, (len(turn.order), 1))
         if recipe.name == "paper":
@@ -108,19 +120,22 @@ def _rehearse(turns: list[_Turn], recipe: Recipe, thresholds: HaltThresholds) ->
         right = halted & (played.predicted == scored.resolved)
         saved = (scored.steps - played.stop)[halted]
         totals += halted.sum(), right.sum(), saved.sum(), scored.steps.sum(), len(halted)
-        gaps.append(_distortion(scored, played))
+        plays.append(played)
     halts, right_halts, saved_steps, steps, runs = totals
     agents = len({id(turn.scored) for turn in turns})
-    orders, by_agent = len(turns) / agents, 100 * np.reshape(gaps, (agents, -1)).mean(axis=1)
-    return Rehearsal(
+    rehearsal = Rehearsal(
         thresholds=thresholds,
-        halts=halts / orders,
+        halts=halts / (len(turns) / agents),
         coverage=halts / runs,
         accuracy=right_halts / halts if halts else None,
         steps_saved=saved_steps / max(steps, 1),
-        distortion=by_agent.mean(),
-        distortion_error=by_agent.std() / np.sqrt(max(agents - 1, 1)),
     )
+    if not (in_full or rehearsal.meets(recipe)):
+        return rehearsal
+    gaps = [_distortion(turn.scored, played) for turn, played in zip(turns, plays, strict=True)]
+    by_agent = 100 * np.reshape(gaps, (agents, -1)).mean(axis=1)
+    error = by_agent.std() / np.sqrt(max(agents - 1, 1))
+    return rehearsal.model_copy(update={"distortion": float(by_agent.mean()), "distortion_error": float(error)})
 
 
 def _distortion(scored: ScoredRuns, played: Played) -> float:

@@ -1,23 +1,14 @@
-import mlflow
 import pytest
 
-from earlycall.registry import log_predictor, open_store
+from earlycall.registry import log_predictor
 from tests.registry.contender import blank
+from tests.registry.stores import fresh_store
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("store")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
-        for variable in ("MLFLOW_EXPERIMENT_ID", "MLFLOW_RUN_ID"):
-            patch.delenv(variable, raising=False)
-        # Whatever store or experiment an earlier test chose would win over the environment.
-        patch.setattr(mlflow.tracking._tracking_service.utils, "_tracking_uri", None)
-        patch.setattr(mlflow.tracking._model_registry.utils, "_registry_uri", None)
-        patch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)
-        yield open_store()
+    with fresh_store(tmp_path_factory.mktemp("store")) as client:
+        yield client
 
 
 @pytest.fixture(scope="module")

@@ -39,7 +39,7 @@ def finish_a_sweep(uri, folder, seed):
 
     def slowly(model, alias, version):
         # The worse the model, the later its write lands: without the lock, the worst would end as champion.
-        time.sleep((CONTENDERS - seed) * 0.4 * (alias == "champion"))
+        time.sleep((CONTENDERS - seed / 10) * 0.4 * (alias == "champion"))
         set_alias(model, alias, version)
 
     def measure(predictor):

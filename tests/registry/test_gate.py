@@ -1,11 +1,16 @@
+import re
+
 import numpy as np
 import pytest
 from pydantic import ValidationError
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_1samp
 
-from earlycall.registry.gate import Figures, Limits, chance_distortion, decide
+from earlycall.registry import BudgetFigures, Figures, Gain, Limits, chance_distortion
+from earlycall.registry.evidence import accuracy_bound
+from earlycall.registry.gate import decide, describe
 
 LIMITS = Limits(accuracy=0.95, max_distortion=1.0, max_overhead_ms=1.0)
+PASSED, REJECTED, UNSURE = "passed", "rejected", "too little evidence"
 
 
 def figures(**changes):
@@ -13,43 +18,117 @@ def figures(**changes):
     return Figures(**{**sound, **changes})
 
 
-@pytest.mark.parametrize(
-    ("challenger", "wins", "words"),
-    [
-        (figures(), True, "saves 30.0% of steps, with accuracy of 97.0% over 200 halts"),
-        (figures(errors=14), True, "below the limit of 95.0%, but within sampling error"),
-        (figures(halts=2000, errors=140), False, "93.0% over 2,000 halts is below 95.0% beyond sampling error"),
-        (figures(halts=3, errors=3), False, "accuracy of 0.0%"),
-        (figures(distortion=1.6, distortion_noise=0.8), True, "above the limit of 1.00, but within sampling error"),
-        (figures(distortion=1.9, distortion_noise=0.8), False, "distortion of 1.90 points"),
-        (figures(overhead_ms=1.5), False, "a decision takes 1.50 ms"),
-        (figures(halts=0, errors=0, steps_saved=0, distortion=0), True, "halted no held-out run"),
-    ],
-)
-def test_the_first_version_must_only_meet_the_limits(challenger, wins, words):
-    won, reason = decide(LIMITS, challenger, None)
-    assert won == wins and words in reason
+def saving(saved):
+    """From steps saved of 10, in a row for each agent and a column for each task."""
+    savings = {(f"a{agent}", f"t{task}"): (value, 10) for (agent, task), value in np.ndenumerate(saved)}
+    return figures(steps_saved=np.mean(saved) / 10, savings=savings)
+
+
+def planning(errors=None, share=0.25, **changes):
+    sound = {"plans": 600, "held": 0.96, "error": 1.5, "half_width": 4, "spent_share": share, "overhead_ms": 0}
+    sound["over_random"] = Gain(amount=1.0, margin=0.3)
+    if errors is not None:
+        outcomes = {(f"a{agent}", str(plan)): (error, share) for (agent, plan), error in np.ndenumerate(errors)}
+        sound |= {"outcomes": outcomes, "error": errors.mean()}
+    return BudgetFigures(**sound | changes)
 
 
 @pytest.mark.parametrize(
-    ("challenger", "champion", "wins", "words"),
+    ("challenger", "finding", "words"),
     [
-        (figures(steps_saved=0.31), figures(), True, "31.00% against 30.00%"),
-        (figures(), figures(), False, "saves no more steps"),
-        (figures(steps_saved=0.9, errors=60), figures(), False, "It misses the limits"),
-        (figures(steps_saved=0.1), figures(errors=60), True, "the champion misses the limits"),
-        (figures(errors=50), figures(errors=60), False, "It misses the limits"),
+        (figures(), PASSED, "There was no champion"),
+        (figures(halts=2000, errors=104), PASSED, ""),
+        (figures(halts=1, errors=0, runs=2), UNSURE, "100.0% over 1 halt has a lower bound of 5.0%"),
+        (figures(halts=20, errors=3), UNSURE, "85.0% over 20 halts has a lower bound of 65.6%, which must reach 92.5%"),
+        (figures(errors=14), UNSURE, "more halts at 95.0% would show it"),
+        (figures(clustering=5), UNSURE, "97.0% over 200 halts"),
+        (figures(halts=2000, errors=140), REJECTED, "93.0% over 2,000 halts is below 95.0% beyond sampling error"),
+        (figures(halts=3, errors=3), REJECTED, "accuracy of 0.0%"),
+        (figures(distortion=1.1, distortion_margin=0.3), PASSED, ""),
+        (figures(distortion=0.9, distortion_margin=1.2), UNSURE, "2.10, which must fall to 1.50: about 4 times"),
+        (figures(distortion=1.3, distortion_margin=0.1), REJECTED, "distortion of 1.30 points is above 1.00"),
+        (figures(distortion=1.6, distortion_noise=0.8), UNSURE, "distortion of 1.60 points"),
+        (figures(distortion=1.9, distortion_noise=0.8), REJECTED, "distortion of 1.90 points"),
+        (figures(errors=14, distortion=1.6, distortion_noise=0.8), UNSURE, "93.0%"),
+        (figures(overhead_ms=1.5), REJECTED, "a decision takes 1.50 ms"),
+        (figures(steps_saved=0.01), REJECTED, "it saves 1.0% of steps"),
+        (figures(steps_saved=0.06, saving_margin=0.03), UNSURE, "lower bound of 3.0%, which must reach 5.0%"),
+        (figures(halts=0, errors=0, steps_saved=0, distortion=0), REJECTED, "halted no held-out run"),
+        (figures(halts=0, errors=0, steps_saved=0, runs=2), UNSURE, "halted none of 2 held-out runs"),
+        (planning(), PASSED, ""),
+        (planning(held=0.87), REJECTED, "held, 87.0% over 600 plans is below 95.0%"),
+        (planning(held=1, plans=10), UNSURE, "more plans"),
+        (planning(over_random=Gain(amount=-0.1, margin=0.3)), REJECTED, "random subset's 1.40 at equal cost"),
+        (planning(over_random=Gain(amount=0.1, margin=0.2)), UNSURE, "may be chance: about 4 times the data"),
     ],
 )
-def test_a_later_version_must_also_beat_the_champion(challenger, champion, wins, words):
-    won, reason = decide(LIMITS, challenger, champion)
-    assert won == wins and words in reason
+def test_the_first_version_must_be_shown_to_meet_the_limits(challenger, finding, words):
+    ruling = decide(LIMITS, challenger, None)
+    assert ruling.finding == finding and words in ruling.reason
+
+
+def test_the_halts_that_are_asked_for_are_enough_and_not_many_more():
+    more = int(re.search(r"about (\d+) more halts", decide(LIMITS, figures(halts=20, errors=3), None).reason)[1])
+    enough, fewer = (figures(halts=20 + count, errors=3 + 0.05 * count) for count in (more, 0.95 * more))
+    assert (decide(LIMITS, enough, None).finding, decide(LIMITS, fewer, None).finding) == (PASSED, UNSURE)
+
+
+@pytest.mark.parametrize("halts", [1, 20, 100, 400, 3000])
+def test_a_model_at_the_edge_of_the_tolerance_seldom_passes(halts):
+    errors, times = np.unique(np.random.default_rng(0).binomial(halts, 0.075, 4000), return_counts=True)
+    passes = [decide(LIMITS, figures(halts=halts, errors=count), None).finding == PASSED for count in errors]
+    assert times[passes].sum() <= 0.055 * 4000
+
+
+@pytest.mark.parametrize(
+    ("challenger", "champion", "finding", "words"),
+    [
+        (figures(steps_saved=0.6), figures(), PASSED, "60.00% against 30.00%, which is beyond chance"),
+        (figures(steps_saved=0.31), figures(), UNSURE, "31.00% against 30.00% may be chance"),
+        (figures(), figures(), REJECTED, "saves no more steps"),
+        (figures(halts=150, errors=14, steps_saved=0.6), figures(halts=70, errors=1), REJECTED, "90.7% over 150"),
+        (figures(halts=75, errors=7, steps_saved=0.6), figures(halts=70, errors=1), UNSURE, "90.7% over 75"),
+        (figures(steps_saved=0.1), figures(errors=60), PASSED, "the champion misses the limits"),
+        (figures(errors=50), figures(errors=60), REJECTED, "It misses the limits"),
+        (planning(), figures(), REJECTED, "It is a budget model and the champion is a threshold model"),
+        (planning(), figures(steps_saved=0.01), PASSED, "the champion misses the limits"),
+    ],
+)
+def test_a_later_version_must_also_beat_the_champion(challenger, champion, finding, words):
+    ruling = decide(LIMITS, challenger, champion)
+    assert ruling.finding == finding and words in ruling.reason
+
+
+def test_pairing_shows_a_small_gain_on_every_run_but_not_a_large_one_on_one_agent():
+    saved = np.random.default_rng(0).uniform(0, 6, (5, 60))
+    one_agent = saved + 3 * (np.arange(5) == 0)[:, None]
+    assert decide(LIMITS, saving(saved + 0.1), saving(saved)).finding == PASSED
+    assert decide(LIMITS, saving(one_agent), saving(saved)).finding == UNSURE
+
+
+def test_a_paired_margin_is_the_t_tests():
+    differences = np.random.default_rng(1).normal(0.2, 1, 30)
+    gain = Gain.of({("agent", str(task)): (value, 1) for task, value in enumerate(differences)})
+    expected = ttest_1samp(differences, 0, alternative="greater").confidence_interval().low
+    assert gain.amount - gain.margin == pytest.approx(expected)
+
+
+def test_a_budget_model_gains_nothing_by_spending_more():
+    errors = np.abs(np.random.default_rng(0).normal(0, 2, (6, 100)))
+    assert decide(LIMITS, planning(0.9 * errors), planning(errors)).finding == PASSED
+    # Twice the cost takes a sample's error to the root of a third.
+    assert planning(errors / 3**0.5, share=0.5).gain_over(planning(errors)).amount == pytest.approx(0)
+    assert decide(LIMITS, planning(0.9 * errors, share=0.5), planning(errors)).finding == REJECTED
 
 
 @pytest.mark.parametrize(("halts", "errors"), [(10, 0), (10, 10), (40, 5), (500, 31)])
-def test_the_interval_is_the_exact_binomial_one(halts, errors):
-    expected = binomtest(halts - errors, halts).proportion_ci().high
-    assert figures(halts=halts, errors=errors).best_accuracy == pytest.approx(expected)
+def test_the_bound_is_the_exact_binomial_one(halts, errors):
+    expected = binomtest(halts - errors, halts, alternative="greater").proportion_ci().low
+    assert accuracy_bound(figures(halts=halts, errors=errors)) == pytest.approx(expected)
+
+
+def test_a_mean_over_orders_is_told_as_a_whole_count():
+    assert "over 110 halts" in describe("lightgbm", figures(halts=110.4))
 
 
 @pytest.mark.parametrize("agents", [1, 6])

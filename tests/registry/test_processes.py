@@ -10,11 +10,13 @@ from itertools import count
 import pytest
 from mlflow import MlflowClient
 
-from benchmarks.served import Server
 from earlycall.errors import EarlycallError
 from earlycall.registry import Limits, force, load_predictor, lock, promote, rollback
 from earlycall.registry.aliases import RegisteredModel
+from earlycall.serving.launcher import Server
 from tests.registry.contender import CONTENDERS, NAME, by_seed, finish_a_sweep
+
+pytestmark = pytest.mark.slow
 
 # Forking spares each process the seconds that importing MLflow takes.
 FORK = multiprocessing.get_context("fork")
@@ -24,6 +26,7 @@ WRITES = [
     "set_registered_model_alias",
     "set_model_version_tag",
     "update_model_version",
+    "update_registered_model",
 ]
 
 
@@ -34,7 +37,9 @@ def test_sweeps_that_finish_together_leave_the_best_as_champion(store, tmp_path,
         if through_a_server:
             arguments = ("server", "--backend-store-uri", uri, "--workers", 1)
             uri = stack.enter_context(Server(*arguments, env={"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})).url
-        processes = [FORK.Process(target=finish_a_sweep, args=(uri, tmp_path, 1 + seed)) for seed in range(CONTENDERS)]
+        processes = [
+            FORK.Process(target=finish_a_sweep, args=(uri, tmp_path, 10 * (1 + seed))) for seed in range(CONTENDERS)
+        ]
         for process in processes:
             process.start()
             stack.callback(process.kill)
@@ -45,7 +50,7 @@ def test_sweeps_that_finish_together_leave_the_best_as_champion(store, tmp_path,
         client = MlflowClient(uri, uri)
         versions = [client.get_model_version(NAME, str(number)) for number in range(1, CONTENDERS + 1)]
         champion = client.get_model_version_by_alias(NAME, "champion")
-        assert '"figures":{"halts":100.0,"errors":2.0,"steps_saved":0.03' in champion.tags["earlycall.contest"]
+        assert '"figures":{"halts":100.0,"errors":2.0,"steps_saved":0.3,' in champion.tags["earlycall.contest"]
         assert {version.tags["earlycall.verdict"] for version in versions} <= {"promoted", "rejected"}
         crowned = {str(version.version) for version in versions if version.tags["earlycall.verdict"] == "promoted"}
         assert {*champion.tags["earlycall.earlier_champions"].split(), str(champion.version)} == crowned

@@ -4,9 +4,18 @@ from pathlib import Path
 import mlflow
 import pytest
 
-from earlycall.cli import main
 from earlycall.errors import InputError, StoredFormatError
-from earlycall.registry import Limits, force, load_predictor, log_predictor, promote, promote_as_measured, rollback
+from earlycall.registry import (
+    Figures,
+    Limits,
+    force,
+    limits_of,
+    load_predictor,
+    log_predictor,
+    promote,
+    promote_as_measured,
+    rollback,
+)
 from tests.registry.contender import blank, by_seed
 
 LIMITS = Limits()
@@ -48,8 +57,10 @@ def test_a_first_version_past_the_limits_is_only_the_challenger(store, name):
 
 def test_a_description_that_a_person_wrote_is_kept(store, name):
     store.update_model_version(name, "1", "Trained for the March release")
+    store.update_registered_model(name, "The nightly evaluation's model")
     promote(name, 1, LIMITS, by_seed)
     assert store.get_model_version(name, "1").description == "Trained for the March release"
+    assert store.get_registered_model(name).description == "The nightly evaluation's model"
 
 
 def test_promoting_the_champion_again_changes_nothing(store, name):
@@ -104,9 +115,11 @@ def test_the_first_stored_form_of_the_tags_is_still_read(store, name):
     store.set_registered_model_alias(name, "champion", "2")
     store.set_model_version_tag(name, "2", "earlycall.earlier_champions", "1")
     store.set_model_version_tag(name, "3", "earlycall.contest", contest)
+    store.set_model_version_tag(name, "2", "earlycall.contest", contest.replace("100.0}", "7.0}", 1))
+    assert limits_of(name) == Limits(max_overhead_ms=7)
     assert "30.00% against 20.00%" in promote_as_measured(name, 3).reason
     assert [rollback(name).champion for _ in range(2)] == [2, 1]
-    store.set_model_version_tag(name, "3", "earlycall.contest", contest.replace('"format": 1', '"format": 2'))
+    store.set_model_version_tag(name, "3", "earlycall.contest", contest.replace('"format": 1', '"format": 3'))
     with pytest.raises(StoredFormatError, match="upgrade earlycall"):
         promote_as_measured(name, 3)
 
@@ -141,19 +154,33 @@ def test_mistakes_are_named(store, name, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_command(store, name, monkeypatch, capsys):
-    def run(*options):
-        monkeypatch.setattr(sys, "argv", ["earlycall", "promote", name, *options])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, capsys.readouterr().out
+def test_too_little_evidence_leaves_a_challenger_that_can_be_served(store, name):
+    one_halt = Figures(halts=1, errors=0, steps_saved=0.5, distortion=0, overhead_ms=0.1, runs=2)
+    verdict = promote(name, 1, LIMITS, lambda _: one_halt)
+    assert aliases(store, name) == {"challenger": 1} and verdicts(store, name)[0] == "too little evidence"
+    assert "about 38 more halts" in str(verdict)
+    uri = str(verdict).partition("mlflow models serve -m ")[2].split()[0]
+    assert uri.endswith("@challenger") and load_predictor(uri).recipe.seed == 10
 
-    assert run("--version", "1", "--force")[0] == 0
-    promote(name, 2, Limits(max_overhead_ms=0.01), by_seed)
-    code, output = run()
-    assert code == 1 and "the champion is still version 1" in output
-    code, output = run("--max-overhead-ms", "5")
-    assert code == 0 and "@champion is version 2" in output
-    assert "takes no other option" in run("--rollback", "--version", "1")[0]
-    assert "no figures" in run("--version", "3")[0]
-    assert "@champion is version 1" in run("--rollback")[1]
+
+def test_descriptions_follow_a_second_version_a_rejected_one_and_a_rollback(store, name):
+    def described():
+        versions = [store.get_model_version(name, version).description for version in "123"]
+        return [store.get_registered_model(name).description, *versions]
+
+    promote(name, 1, LIMITS, by_seed)
+    promote(name, 2, LIMITS, by_seed)
+    promote(name, 3, Limits(max_overhead_ms=0.01), by_seed)
+    model, first, second, third = described()
+    assert model.startswith("@champion is version 2. Limits: accuracy 95%, distortion 1 points")
+    assert first.startswith("It was the champion until version 2 replaced it.")
+    assert second.startswith("It saves more steps than the champion")
+    assert third.startswith("It misses the limits: a decision takes")
+
+    rollback(name)
+    model, *versions = described()
+    assert model.startswith("@champion is version 1.")
+    assert versions[0].startswith("It was restored by a rollback from version 2.")
+    assert versions[1].startswith("It was rolled back to version 1.") and versions[2] == third
+    for number, text in enumerate(versions, 1):
+        assert text.count(f"This version (lightgbm, paper recipe) saves {10 * number}.0% of steps") == 1

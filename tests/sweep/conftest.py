@@ -1,25 +1,14 @@
-import mlflow
 import pytest
 
-from earlycall.registry import open_store
-from earlycall.stopping.dataset import Dataset
+from tests.registry.stores import fresh_store
 from tests.sweep.postgres import running_postgres
 from tests.sweep.processes import Processes
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("store")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
-        for variable in ("MLFLOW_EXPERIMENT_ID", "MLFLOW_RUN_ID", "EARLYCALL_STORAGE"):
-            patch.delenv(variable, raising=False)
-        # Whatever store or experiment an earlier test chose would win over the environment.
-        patch.setattr(mlflow.tracking._tracking_service.utils, "_tracking_uri", None)
-        patch.setattr(mlflow.tracking._model_registry.utils, "_registry_uri", None)
-        patch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)
-        yield open_store()
+    with fresh_store(tmp_path_factory.mktemp("store")) as client:
+        yield client
 
 
 @pytest.fixture(autouse=True)
@@ -30,8 +19,8 @@ def _each_sweep_picks_its_experiment(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def dataset(simulated):
-    return Dataset.load(simulated, text=False)
+def dataset(simulated_dataset):
+    return simulated_dataset
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from earlycall.errors import InputError, StoredFormatError
 from earlycall.experiments.sweep.held_out import SweepSplit, agent_names
-from earlycall.experiments.sweep.promotion import read_held_out
+from earlycall.registry.records import read_record
 
 STORED = Path(__file__).parents[1] / "stored" / "held-out-v1" / "held_out.json"
 TASKS = [3, 5, 9, 14, 15, 18, 25, 26, 31, 32, 33, 39, 41, 42, 44, 48, 51, 52, 53, 59]
@@ -52,7 +52,7 @@ def test_commas_separate_agents_unless_they_are_in_a_name(dataset):
 
 
 def test_the_stored_record_gives_the_same_split(dataset):
-    test = read_held_out(STORED.read_text(), "it").split(dataset).test.runs
+    test = read_record(SweepSplit, STORED.read_text(), "it").split(dataset).test.runs
     assert set(test["agent"]) == {"simulated-1"}
     assert sorted(int(task.rpartition("-")[2]) for task in test["task_id"]) == TASKS
 
@@ -60,4 +60,4 @@ def test_the_stored_record_gives_the_same_split(dataset):
 @pytest.mark.parametrize(("text", "cause"), [('{"format": 2}', "upgrade"), ("[", "damaged"), ("[]", "damaged")])
 def test_a_newer_or_damaged_record_is_refused(text, cause):
     with pytest.raises(StoredFormatError, match=cause):
-        read_held_out(text, "it")
+        read_record(SweepSplit, text, "it")

@@ -6,11 +6,13 @@ from mlflow import MlflowClient
 from optuna.trial import TrialState
 from pydantic import SecretStr
 
-from benchmarks.served import Server
 from earlycall.errors import EarlycallError
 from earlycall.experiments.sweep.storage import open_storage, storage_url
+from earlycall.serving.launcher import Server
 from tests.sweep.postgres import PASSWORD
 from tests.sweep.processes import children
+
+pytestmark = pytest.mark.slow
 
 # With two folds no trial is pruned, and the nth trial of a process makes its fits 2n - 1 and 2n.
 OPTIONS = ("--backbones", "stalling", "--folds", 2, "--stride", 3, "--accuracy", 0.85, "--orders", 1)

@@ -31,6 +31,7 @@ def test_each_entry_point_is_a_command_with_that_commands_defaults(entry_point, 
             assert given[option.name] == option.default
 
 
+@pytest.mark.slow
 def test_mlflow_run_from_a_git_url_uses_the_callers_store(simulated, processes, tmp_path_factory):
     repository = tmp_path_factory.mktemp("project") / "earlycall.git"
     shutil.copytree(ROOT / "earlycall", repository / "earlycall", ignore=shutil.ignore_patterns("__pycache__"))
@@ -40,7 +41,17 @@ def test_mlflow_run_from_a_git_url_uses_the_callers_store(simulated, processes, 
     for arguments in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "test")):
         subprocess.run(["git", *arguments], cwd=repository, check=True)
     data = os.path.relpath(simulated, processes.folder)
-    options = [f"data={data}", "trials=1", "accuracy=0.85", "backbones=logistic", "folds=2", "hold-out=simulated-1"]
+    options = [
+        f"data={data}",
+        "trials=1",
+        "accuracy=0.85",
+        "max-distortion=8",
+        "stride=3",
+        "orders=2",
+        "backbones=logistic",
+        "folds=2",
+        "hold-out=simulated-1",
+    ]
     parameters = [word for option in options for word in ("-P", option)]
     url = repository.with_suffix("").as_uri()  # Git adds the suffix. MLflow would run a path that exists in place.
     output = processes.start("mlflow", "run", url, "--env-manager", "local", *parameters).finish()
@@ -55,6 +66,7 @@ def test_mlflow_run_from_a_git_url_uses_the_callers_store(simulated, processes, 
     assert list((processes.folder / "mlruns").rglob("MLmodel"))
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_torch_keeps_to_its_folder_and_stops_its_server(processes):
     (processes.plugins / "torch.py").write_text("raise ModuleNotFoundError('no torch', name='torch')")
     output = processes.start("earlycall", "demo", MLFLOW_TRACKING_URI="sqlite:///mine.db").finish()

@@ -3,7 +3,7 @@ import pytest
 from optuna.trial import TrialState
 from pydantic import SecretStr
 
-from earlycall.experiments.sweep.evaluator import SplitEvaluator
+from earlycall.experiments.sweep.evaluator import HaltEvaluator
 from earlycall.experiments.sweep.held_out import SweepSplit
 from earlycall.experiments.sweep.search import Search
 from earlycall.experiments.sweep.storage import open_storage, storage_url
@@ -15,7 +15,7 @@ RECIPE = Recipe(backbone="logistic", families=("behaviour",), folds=3, accuracy=
 @pytest.fixture(scope="module")
 def examined(dataset):
     held_out = SweepSplit.choose(dataset, None, (), 0)
-    return SplitEvaluator(held_out.split(dataset), 1), held_out
+    return HaltEvaluator(held_out.split(dataset), 1), held_out
 
 
 @pytest.fixture
@@ -23,6 +23,7 @@ def storage(tmp_path):
     return open_storage(storage_url(SecretStr(f"sqlite:///{tmp_path}/studies.db")), 1)
 
 
+@pytest.mark.slow
 def test_poor_trials_are_pruned_and_the_paper_recipes_heads_may_differ(storage, examined):
     search = Search(storage, *examined, RECIPE.replace(name="paper", parameters={"max_iter": 20}), 14)
     search.run(print, wait=True)
@@ -34,6 +35,14 @@ def test_poor_trials_are_pruned_and_the_paper_recipes_heads_may_differ(storage, 
     apart = [trial.parameters for trial in drawn if "failure" in trial.parameters]
     assert 0 < len(apart) < 13
     assert all(each["failure"]["C"] != each["C"] and "max_iter" not in each["failure"] for each in apart)
+
+
+@pytest.mark.parametrize(("bar", "trials"), [(0.31, 1), (0.29, 6)])
+def test_a_backbone_is_tuned_only_past_the_bar_and_only_while_that_pays(storage, examined, monkeypatch, bar, trials):
+    monkeypatch.setattr(examined[0], "rehearse", lambda recipe, _: {"steps_saved": 0.2 if recipe.parameters else 0.3})
+    search = Search(storage, *examined, RECIPE, 40, lambda: bar)
+    search.run(print, wait=True)
+    assert (len(search.trials()), search.was_left_untuned()) == (trials, trials == 1)
 
 
 def test_other_settings_have_a_study_of_their_own(storage, examined):

@@ -1,3 +1,4 @@
+import errno
 import sys
 
 import pytest
@@ -7,13 +8,14 @@ from earlycall.errors import EarlycallError, InputError, MissingExtraError
 from earlycall.experiments.sweep.comparison import MethodComparison
 from earlycall.experiments.sweep.settings import Sweep, parameters_by_backbone
 from earlycall.experiments.sweep.storage import open_storage, storage_url
+from earlycall.registry import Limits, open_store
 from earlycall.stopping.settings import Recipe
 
 
 def test_without_torch_the_mlp_is_skipped_unless_it_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     notes = []
-    assert Sweep().settled(notes.append).backbones == ("lightgbm", "logistic")
+    assert Sweep().settled(notes.append).backbones == ("none", "lightgbm", "logistic")
     assert "MLP is left out" in notes[0]
     for sweep, extra in ((Sweep(backbones=("MLP",)), "mlp"), (Sweep(judge=True), "judge")):
         with pytest.raises(MissingExtraError, match=f"'{extra}' extra"):
@@ -23,9 +25,9 @@ def test_without_torch_the_mlp_is_skipped_unless_it_is_named(monkeypatch):
 def test_the_judge_puts_every_backbone_on_one_sample_and_keeps_what_was_given(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     sweep = Sweep(judge=True, recipe=Recipe(stride=1)).settled(print)
-    assert sweep.backbones == ("lightgbm", "logistic", "mlp", "judge")
+    assert sweep.backbones == ("none", "lightgbm", "logistic", "mlp", "judge")
     assert {(r.folds, r.stride, r.max_prefixes) for r in map(sweep.untuned, sweep.backbones)} == {(1, 1, 1000)}
-    assert (sweep.budget("judge"), sweep.budget("mlp")) == (1, sweep.trials)
+    assert (sweep.most_trials("judge"), sweep.most_trials("mlp")) == (1, 12)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +41,32 @@ def test_the_judge_puts_every_backbone_on_one_sample_and_keeps_what_was_given(mo
 def test_a_mistake_fails_before_any_work(settings, cause):
     with pytest.raises(InputError, match=cause):
         Sweep(**settings).settled(print)
+
+
+def test_the_search_aims_at_the_names_limits_unless_it_is_given_others():
+    named = Limits(accuracy=0.9, max_distortion=1.5, max_overhead_ms=5, min_saving=0.2)
+    assert Sweep().under(named).limits == named
+    assert Sweep().under(Limits()).recipe == Recipe()
+    assert Sweep(recipe=Recipe(accuracy=0.97)).under(named).limits == named.replace(
+        {"accuracy": 0.97, "max_distortion": 0.6}
+    )
+
+
+def test_whoever_sets_the_terms_of_halts_gets_no_budget_model_unasked():
+    sweeps = [Sweep(), Sweep(recipe=Recipe(accuracy=0.99)), Sweep(recipe=Recipe(accuracy=0.99), fallback_share=0.3)]
+    assert [sweep.under(None).fallback_share for sweep in sweeps] == [0.5, 0, 0.3]
+
+
+def test_a_read_only_folder_is_refused_in_one_line(tmp_path, monkeypatch):
+    def refuse(**_):  # Permissions do not stop root, as which tests may run.
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    monkeypatch.setattr("mlflow.get_registry_uri", lambda: f"sqlite:///{tmp_path}/mlflow.db")
+    for attempt in (open_store, lambda: open_storage(storage_url(SecretStr(f"sqlite:///{tmp_path}/studies.db")), 1)):
+        with pytest.raises(InputError, match=f"^cannot write .* in {tmp_path}: Read-only file system. Run .*$"):
+            attempt()
+    assert not list(tmp_path.iterdir())
 
 
 def test_names_that_cannot_work_are_refused():

@@ -11,7 +11,7 @@ from earlycall.experiments.sweep.ablation import ablate_folder
 from earlycall.experiments.sweep.job import sweep_folder
 from earlycall.experiments.sweep.settings import Sweep
 from earlycall.experiments.tracking.tables import HEADLINE
-from earlycall.registry import load_predictor
+from earlycall.registry import limits_of, load_predictor
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor
 from tests.backbones.cases import tiny_qwen
@@ -19,11 +19,11 @@ from tests.sweep.processes import children
 
 HELD = "simulated-1"
 NAME = "earlycall-simulated"
-RECIPE = Recipe(folds=2, accuracy=0.85, stride=3)
+RECIPE = Recipe(folds=2, accuracy=0.85, max_distortion=8, stride=3)
 SWEEP = Sweep(recipe=RECIPE, backbones=("lightgbm", "logistic"), trials=2, orders=2, hold_out=(HELD,))
 BRIEF = SWEEP.model_copy(update={"backbones": ("logistic",), "trials": 1, "baselines": False})
 
-pytestmark = pytest.mark.usefixtures("store")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("store")]
 
 
 def earlycall(*arguments):
@@ -55,6 +55,17 @@ def test_the_runs_form_a_tree_with_the_same_metrics_throughout(store, result):
     assert f"| {result.comparison.winner} (winner) |" in parent.data.tags["mlflow.note.content"]
 
 
+def test_the_pages_lead_with_figures_and_link_the_winner_to_its_version(store, result):
+    parent, winner = store.get_run(result.run_id), children(store, result.run_id)[result.comparison.winner]
+    link = f"[Version 1](#/models/{NAME}/versions/1)"
+    first_line = parent.data.tags["mlflow.note.content"].splitlines()[0]
+    assert link in first_line and f"steps saved {parent.data.metrics['steps_saved']:.1%}" in first_line
+    assert link in winner.data.tags["mlflow.note.content"]
+    assert (winner.data.tags["is_winner"], winner.data.tags["model_version"]) == ("True", "1")
+    assert f"({winner.data.params['backbone']}, default recipe)" in result.verdict.reason
+    assert store.get_experiment(parent.info.experiment_id).tags["mlflow.experimentKind"] == "custom_model_development"
+
+
 def test_the_winner_is_the_searchs_best_and_its_figures_are_evaluates(store, result, out, dataset):
     written = json.loads((out / "comparison.json").read_text())
     winner = written["rows"][written["winner"]]
@@ -77,7 +88,7 @@ def test_held_out_labels_reach_neither_the_search_nor_the_choice(result, simulat
     for label, row in theirs.rows.items():
         assert all(value == ours.rows[label][key] for key, value in row.items() if key.startswith("search_"))
     assert other.verdict.champion is None
-    assert "misses the limits" in other.verdict.reason
+    assert other.verdict.finding != "passed"
 
 
 def test_the_champion_is_the_winning_recipe_fitted_on_all_the_data(result, dataset):
@@ -88,7 +99,7 @@ def test_the_champion_is_the_winning_recipe_fitted_on_all_the_data(result, datas
 
 
 def test_a_weaker_challenger_is_measured_beside_the_champion_and_turned_down(store, result, simulated):
-    timid = BRIEF.model_copy(update={"recipe": RECIPE.replace(min_step=30)})
+    timid = BRIEF.model_copy(update={"recipe": RECIPE.replace(min_step=6)})
     verdict = sweep_folder(simulated, timid).verdict
     assert (verdict.version, verdict.champion) == (2, 1)
     assert f"against {result.verdict.figures.steps_saved:.2%}" in verdict.reason
@@ -96,10 +107,17 @@ def test_a_weaker_challenger_is_measured_beside_the_champion_and_turned_down(sto
 
     again = earlycall("promote", "--data", simulated)
     assert again.exit_code == 1
-    assert f"holding out {HELD} (new-agent)" in again.output
+    assert all(f"without simulated-{number} " in again.output for number in range(4))
     assert "saves no more steps" in again.output
     assert earlycall("promote", NAME, "--force").exit_code == 0
     assert "champion is version 1. It saves more" in earlycall("promote", "--data", simulated, "--version", 1).output
+
+
+def test_a_sweep_with_looser_limits_does_not_replace_the_champion(result, simulated):
+    bold = BRIEF.model_copy(update={"recipe": RECIPE.replace(accuracy=0.6, max_distortion=20)})
+    verdict = sweep_folder(simulated, bold).verdict
+    assert limits_of(NAME).accuracy == 0.85
+    assert not verdict.promoted and "--accuracy 0.6 --max-distortion 20 --loosen-limits" in str(verdict)
 
 
 def test_a_folder_of_outcomes_gives_a_model_of_history_alone(dataset, tmp_path):

@@ -48,9 +48,7 @@ def ablate_folder(folder: Path, experiment: Experiment, out: Path | None = None)
                 for run_id in (child, parent) if label == EVERYTHING else (child,):
                     log_evaluation(run_id, evaluation, settings | runs.recipe_settings(variant))
             comparison.rows[label], comparison.curves[label] = evaluation.figures, evaluation.curve
-        if out:
-            comparison.write(out)
-        comparison.log(parent)
+        comparison.publish(parent, out)
     return comparison
 
 

@@ -26,7 +26,7 @@ _PLANS = 120
 """For each figure of the search and of the comparison, over all its agents."""
 
 
-class BudgetEvaluator(Evaluator):
+class BudgetEvaluator(Evaluator[BudgetEvaluation]):
     """A backbone's trials are judged by the error that its halts would save; the planner's by replayed plans."""
 
     worthwhile = 0.02
@@ -38,14 +38,14 @@ class BudgetEvaluator(Evaluator):
     def rehearse(self, recipe: Recipe, after_fold: AfterFold = None) -> Metrics:
         if recipe.backbone != NO_BACKBONE:
             odds = self.fitter.main_submodel(recipe, after_fold).odds
-            return {"error_over_history": odds.error_ratio, "halts_pay": float(odds.pays)}
+            return {"over_history_ratio": odds.error_ratio, "halts_pay": float(odds.pays)}
         if not (held := self._rehearsers(recipe)):
             return {}
         return plan_figures(replay_plans(held, recipe, self._orders_for(held)))
 
     def value(self, recipe: Recipe, figures: Metrics) -> float:
         if recipe.backbone != NO_BACKBONE:
-            gain = 1 - (figures["error_over_history"] or 0)
+            gain = 1 - (figures["over_history_ratio"] or 0)
             return gain if figures["halts_pay"] else min(gain, 0.0)
         # The ratio allows for what was spent. An interval that fails the gate is worse than any error.
         return 1 - (figures.get("error_ratio") or 1) - ((figures.get("held") or HELD) < tolerated(HELD))
@@ -55,7 +55,7 @@ class BudgetEvaluator(Evaluator):
 
     def outcome(self, recipe: Recipe, figures: Metrics) -> str:
         if recipe.backbone != NO_BACKBONE:
-            return f"its error is {figures['error_over_history']:.2f} times that of history alone, out of fold"
+            return f"its error is {figures['over_history_ratio']:.2f} times that of history alone, out of fold"
         if not figures:
             return "no training agent can be replayed"
         return f"off by {figures['error']:.2f} points on the training agents, and held {figures['held']:.0%}"

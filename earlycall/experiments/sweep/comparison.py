@@ -1,6 +1,7 @@
 """Methods side by side on the same held-out runs: for the terminal, as files, and on an MLflow run."""
 
 import re
+import shutil
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import mlflow
 import orjson
+from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -16,24 +18,15 @@ from rich.text import Text
 from earlycall.errors import InputError
 from earlycall.experiments.replay.metrics import Metrics
 from earlycall.experiments.sweep.comparison_plot import draw_comparison
-from earlycall.experiments.tracking.tables import markdown_table
+from earlycall.experiments.tracking.tables import BUDGET_HEADLINE, HEADLINE, cell, column_title, markdown_table
 from earlycall.registry.limits import HELD
 
 FORMAT = 1
 _MAX_DESCRIPTION = 7000
-_SHARE, _NUMBER = ".1%", ".2f"
-_COLUMNS = {
-    "coverage": ("coverage", _SHARE),
-    "accuracy": ("accuracy", _SHARE),
-    "steps_saved": ("steps saved", _SHARE),
-    "distortion": ("distortion (points)", _NUMBER),
-    "spent_share": ("cost spent", _SHARE),
-    "error": ("error (points)", _NUMBER),
-    "half_width": ("half-width (points)", _NUMBER),
-    "held": ("interval held", _SHARE),
-    "overhead_p50_ms": ("overhead (ms)", _NUMBER),
-    "search_steps_saved": ("saved in search", _SHARE),
-    "search_error_over_history": ("search: over history", _NUMBER),
+_COLUMNS = {key: column_title(key) for key in (*HEADLINE, *BUDGET_HEADLINE)} | {
+    "overhead_p50_ms": "overhead (ms)",
+    "search_steps_saved": "saved in search",
+    "search_over_history_ratio": "over history in search",
 }
 
 
@@ -80,26 +73,26 @@ class MethodComparison:
         targets = {"held": HELD} if self.target is None else {"accuracy": self.target}
         draw_comparison(self.title, self.rows, self.curves, self.winner, targets).savefig(folder / "comparison.png")
 
-    def log(self, run_id: str, lead: str = "") -> None:
-        """`lead` is Markdown, for the start of the run's description."""
+    def publish(self, run_id: str, out: Path | None, lead: str = "") -> None:
+        """On the run, and in `out`. `lead` is Markdown, for the start of the run's description."""
         client = mlflow.MlflowClient()
-        # MLflow's page puts no space between a table's columns.
-        client.set_tag(
-            run_id,
-            "mlflow.note.content",
-            lead + self.markdown(gap="\N{EM SPACE}" * 2 + "\N{ZERO WIDTH SPACE}")[:_MAX_DESCRIPTION],
-        )
         with tempfile.TemporaryDirectory() as folder:
             self.write(Path(folder))
+            if out:
+                for file in Path(folder).iterdir():
+                    shutil.copyfile(file, out / file.name)
             client.log_artifacts(run_id, folder)
+        # MLflow's page puts no space between a table's columns.
+        text = self.markdown(gap="\N{EM SPACE}" * 2 + "\N{ZERO WIDTH SPACE}")
+        client.set_tag(run_id, MLFLOW_RUN_NOTE, (lead + text)[:_MAX_DESCRIPTION])
 
     def _cells(self) -> tuple[list[str], list[list[str]]]:
         keys = [key for key in _COLUMNS if any(key in figures for figures in self.rows.values())]
         rows = [
-            [f"{name} (winner)" if name == self.winner else name, *(_cell(key, figures.get(key)) for key in keys)]
+            [f"{name} (winner)" if name == self.winner else name, *(cell(key, figures.get(key)) for key in keys)]
             for name, figures in self.rows.items()
         ]
-        return ["method", *(_COLUMNS[key][0] for key in keys)], rows
+        return ["method", *(_COLUMNS[key] for key in keys)], rows
 
     def _remarks(self) -> list[str]:
         target = "" if self.target is None else f" The target accuracy is {self.target:.1%}."
@@ -110,7 +103,7 @@ class MethodComparison:
             return []
         figures = self.rows[name]
         shown = (key for key in _COLUMNS if figures.get(key) is not None and not key.startswith(("search", "overhead")))
-        return [f"**{_plain(name)}**: " + ", ".join(f"{_COLUMNS[key][0]} {_cell(key, figures[key])}" for key in shown)]
+        return [f"**{_plain(name)}**: " + ", ".join(f"{_COLUMNS[key]} {cell(key, figures[key])}" for key in shown)]
 
 
 def prepare_output(folder: Path | None) -> None:
@@ -121,10 +114,6 @@ def prepare_output(folder: Path | None) -> None:
             tempfile.TemporaryFile(dir=folder).close()
         except OSError as error:
             raise InputError(f"cannot write to {folder}: {error.strerror}") from error
-
-
-def _cell(key: str, value: float | None) -> str:
-    return "-" if value is None else format(value, _COLUMNS[key][1])
 
 
 def _plain(text: str) -> str:

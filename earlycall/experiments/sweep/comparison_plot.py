@@ -27,7 +27,7 @@ def draw_comparison(
     winner: str | None,
     targets: Mapping[str, float],
 ) -> Figure:
-    keys = [key for key in _PANELS if any(figures.get(key) is not None for figures in rows.values())] or ["accuracy"]
+    keys = ("error", "half_width", "held") if "held" in targets else ("steps_saved", "accuracy", "distortion")
     height = 1 + 0.3 * len(rows)
     figure = Figure(figsize=(9, height + 3.5 * bool(curves)), dpi=120, layout="constrained")
     figure.suptitle(f"{title}, on held-out runs", parse_math=False)
@@ -52,13 +52,15 @@ def _draw_panel(axes: Axes, key: str, rows: Mapping[str, Metrics], winner: str |
             axes.annotate(text, (value, place), (-9, 0), textcoords="offset points", ha="right", va="center", size=8)
     if target is not None:
         axes.axvline(target, color="grey", linestyle=":")
+    else:
+        axes.axvline(0, color="grey", linewidth=0.6)
     low, high = axes.get_xlim()
-    axes.set_xlim(low - 0.3 * (high - low), high)
-    ticks = np.asarray(MaxNLocator(4).tick_values(low, high))
+    axes.set_xlim(low - 0.25 * (high - low), high + 0.03 * (high - low))
+    ticks = np.asarray(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high))
     axes.set_xticks(ticks[(ticks >= max(low, 0)) & (ticks <= (high if in_points else min(high, 1)))])
     axes.set_xlabel(_PANELS[key] + ("" if target is None else ", and its limit"))
     if not in_points:
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.grid(alpha=0.25, axis="x")
 
 

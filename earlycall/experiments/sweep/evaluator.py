@@ -2,12 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 from earlycall.errors import InputError
 from earlycall.experiments.budget.evaluation import BudgetEvaluation
-from earlycall.experiments.replay import baselines as rules_of_thumb
-from earlycall.experiments.replay.evaluation import Evaluation, assess
+from earlycall.experiments.replay.evaluation import Evaluation, add_plain_baselines, assess
 from earlycall.experiments.replay.experiment import Progress
 from earlycall.experiments.replay.metrics import Metrics
 from earlycall.experiments.replay.protocols import Split
@@ -15,17 +14,18 @@ from earlycall.experiments.sweep.fitter import AfterFold, SplitFitter
 from earlycall.stopping.settings import NO_BACKBONE, Recipe
 
 AnyEvaluation = Evaluation | BudgetEvaluation
+_Measured = TypeVar("_Measured", bound=AnyEvaluation)
 
 _ORDERS = 10
 
 
-class Evaluator(ABC):
+class Evaluator(ABC, Generic[_Measured]):
     worthwhile: ClassVar[float]
     """The lead in value over history alone for which a backbone is worth having."""
 
     def __init__(self, split: Split, orders: int | None) -> None:
         self.split, self.fitter, self._orders = split, SplitFitter(split), orders
-        self._measured: dict[str, AnyEvaluation] = {}
+        self._measured: dict[str, _Measured] = {}
 
     @abstractmethod
     def rehearse(self, recipe: Recipe, after_fold: AfterFold = None) -> Metrics:
@@ -44,23 +44,23 @@ class Evaluator(ABC):
         """A trial's figures in a few words."""
 
     @abstractmethod
-    def in_full(self, recipe: Recipe, baselines: bool, progress: Progress) -> AnyEvaluation:
+    def in_full(self, recipe: Recipe, baselines: bool, progress: Progress) -> _Measured:
         """What `earlycall evaluate` would give for the winner."""
 
     @abstractmethod
-    def _assess(self, recipe: Recipe) -> AnyEvaluation: ...
+    def _assess(self, recipe: Recipe) -> _Measured: ...
 
     def confirms(self, tuned: Recipe, untuned: Recipe) -> bool:
         """Whether a tuned planner is to be used. Threshold halts have none."""
         return False
 
-    def measure(self, recipe: Recipe) -> AnyEvaluation:
+    def measure(self, recipe: Recipe) -> _Measured:
         if (key := recipe.model_dump_json()) not in self._measured:
             self._measured[key] = self._assess(recipe)
         return self._measured[key]
 
 
-class HaltEvaluator(Evaluator):
+class HaltEvaluator(Evaluator[Evaluation]):
     """Threshold halts are worth the steps that they save within the limits."""
 
     worthwhile = 0.01
@@ -83,26 +83,22 @@ class HaltEvaluator(Evaluator):
 
     def in_full(self, recipe: Recipe, baselines: bool, progress: Progress) -> Evaluation:
         measured = self.measure(recipe)
-        assert isinstance(measured, Evaluation)
-        winner = replace(measured, baselines={}, baseline_curves={}, notes=list(measured.notes))
+        winner = replace(measured, baselines={}, baseline_curves={}, baseline_totals={}, notes=list(measured.notes))
         if not baselines:
             return winner
         same_limits = recipe.replace(backbone="lightgbm", parameters={}, use_history=True)
         models = {
             "history": same_limits.replace(name="default", backbone=NO_BACKBONE),
-            "paper": same_limits.replace(name="paper", families=None, threshold=0.95),
+            # One validation split, as in the paper: five would make this baseline the dearest part of a sweep.
+            "paper": same_limits.replace(name="paper", families=None, threshold=0.95, folds=1),
         }
         for name, other in models.items():
             progress(f"measuring the {name} baseline")
             try:
-                evaluation = self.measure(other)
+                winner.compare_with(name, self.measure(other))
             except InputError as error:
                 winner.notes.append(f"No {name} baseline: {error}.")
-                continue
-            winner.baselines[name], winner.baseline_curves[name] = evaluation.figures, evaluation.curve
-        winner.baselines["step-cap"] = rules_of_thumb.step_cap([self.split])
-        winner.baselines["repeated-action"] = rules_of_thumb.repeated_action([self.split])
-        winner.baselines["random-subset"] = rules_of_thumb.random_subset(winner.decisions, recipe.seed)
+        add_plain_baselines(winner, [self.split])
         return winner
 
     def _assess(self, recipe: Recipe) -> Evaluation:

@@ -26,6 +26,8 @@ from earlycall.registry.gate import standing
 from earlycall.registry.store import store_errors
 from earlycall.stopping.settings import NO_BACKBONE, Recipe
 
+_GATE_NOTE = "The gate replays the other agents or tasks too, so its figures differ from the table's."
+
 
 @dataclass(frozen=True)
 class SweepResult:
@@ -57,7 +59,7 @@ def sweep_folder(folder: Path, sweep: Sweep, out: Path | None = None) -> SweepRe
     if verdict:
         RegisteredModel(prepared.name).set_alias(CHALLENGER, refused.version)
     result.comparison.notes.append(f"A budget model, for `earlycall plan`, was tried in its place. {outcome}")
-    _publish(result.run_id, result.comparison, out, runs.link_version([], refused))
+    result.comparison.publish(result.run_id, out, runs.link_version([], refused))
     return replace(result, verdict=verdict or refused)
 
 
@@ -95,11 +97,12 @@ def _run(
                 evaluator.fitter.release()
                 version = register(prepared.name, dataset, recipe, prepared.held_out)
                 verdict = pass_gate(prepared.name, version, sweep.limits, evidence, loosen=sweep.loosen_limits)
-                comparison.notes.append(str(verdict))
+                comparison.notes += [_GATE_NOTE, str(verdict)]
+                runs.log_gate_figures(parent, verdict)
                 link = runs.link_version([parent, run_ids[winner.label]], verdict)
         finally:
             runs.mark_winner(run_ids[winner.label], link)
-            _publish(parent, comparison, out, link)
+            comparison.publish(parent, out, link)
     return SweepResult(parent, comparison, verdict)
 
 
@@ -127,9 +130,8 @@ def _compete(
                     run_ids[entry.label] = _log_entry(run_id, entry, prepared)
             entries += [*untuned, best]
     if skipped := [search.label for search in searches if search.was_left_untuned()]:
-        prepared.notes.append(
-            f"Not tuned, being no better than history alone: {', '.join(skipped)}. --trials tunes all."
-        )
+        reason = "being no better than history alone, or far behind another backbone"
+        prepared.notes.append(f"Not tuned, {reason}: {', '.join(skipped)}. --trials N tunes them all.")
     limit = prepared.sweep.limits.max_overhead_ms
     return standings.choose_winner(entries, plan_settings, evaluator, limit, prepared.notes.append), entries, run_ids
 
@@ -151,12 +153,6 @@ def _compare(
     log_evaluation(parent, evaluation, prepared.settings | runs.recipe_settings(evaluation.recipe))
     runs.log_search_figures(parent, winner.trial)
     mlflow.set_tag("winner", winner.label)
-
-
-def _publish(run_id: str, comparison: MethodComparison, out: Path | None, link: str) -> None:
-    if out:
-        comparison.write(out)
-    comparison.log(run_id, link)
 
 
 def _log_entry(run_id: str, entry: Standing, prepared: PreparedSweep) -> str:

@@ -1,7 +1,9 @@
 """All that a sweep and its workers settle before the first trial."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -73,30 +75,27 @@ def prepare(folder: Path, sweep: Sweep, narrate: Narrator, dataset: Dataset | No
         advice = " With few agents, --protocol new-task can learn from theirs." * (not dataset.runs.is_empty())
         note(f"The training data has too few runs for a backbone, so the model is task history alone.{advice}")
         backbones = (NO_BACKBONE,)
-    with storage_errors(url):
-        searches = [
-            Search(
-                storage,
-                evaluator,
-                held_out,
-                sweep.untuned(each),
-                sweep.most_trials(each, held_out.protocol),
-                _bar(sweep, evaluator, each),
-            )
-            for each in backbones
-        ]
+    searches: list[Search] = []
+    for backbone in backbones:
+        # A number of trials that was asked for is run in full.
+        bar = (
+            None if sweep.trials or backbone == "judge" else partial(_bar, sweep, evaluator, backbone, tuple(searches))
+        )
+        with storage_errors(url):
+            trials = sweep.most_trials(backbone, held_out.protocol)
+            searches.append(Search(storage, evaluator, held_out, sweep.untuned(backbone), trials, bar))
     for search in searches:
         earlier = sum(trial.state != "lost" for trial in search.trials())
         narrate(f"study {search.study.study_name}: {earlier} of {search.most_trials} trials are done")
     return PreparedSweep(name, sweep, dataset, held_out, evaluator, searches, notes)
 
 
-def _bar(sweep: Sweep, evaluator: Evaluator, backbone: str) -> float | None:
-    """What an untuned backbone must reach to be tuned. A number of trials that was asked for is run in full."""
-    if sweep.trials or backbone == "judge":
-        return None
+def _bar(sweep: Sweep, evaluator: Evaluator, backbone: str, earlier: Sequence[Search]) -> float:
+    """To be tuned, an untuned backbone must beat history alone, and be within reach of the backbones before it."""
     if backbone == NO_BACKBONE:
         return -math.inf
     history = evaluator.history_value(sweep.recipe)
-    # Where history halts nothing, tuning can take a backbone from nothing to much.
-    return history + evaluator.worthwhile if history or sweep.recipe.has_budget else -math.inf
+    if not (history or sweep.recipe.has_budget):  # The backbone does all the work, and tuning can change everything.
+        return -math.inf
+    rivals = [search.untuned_value() - 2 * evaluator.worthwhile for search in earlier if search.backbone != NO_BACKBONE]
+    return max([history + evaluator.worthwhile, *rivals])

@@ -16,7 +16,7 @@ from earlycall.errors import InputError
 from earlycall.experiments.sweep.search import Search, Trial
 from earlycall.experiments.tracking.evaluations import log_figures, log_settings, tracked_run
 from earlycall.registry import Verdict
-from earlycall.registry.store import is_absent, mark_as_training, open_store, store_errors
+from earlycall.registry.store import is_absent, open_store, store_errors
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.settings import Recipe
 
@@ -36,7 +36,6 @@ def check_store() -> None:
 def parent_run(name: str, dataset: Dataset) -> Iterator[str]:
     with store_errors("log to MLflow"), tracked_run(name, dataset) as run_id:
         mlflow.set_tag("measured_on", "held-out")
-        mark_as_training(mlflow.get_run(run_id).info.experiment_id)
         yield run_id
 
 
@@ -74,6 +73,12 @@ def recipe_settings(recipe: Recipe) -> dict[str, Any]:
 
 def log_search_figures(run_id: str, trial: Trial) -> None:
     log_figures(run_id, trial.figures, "search/")
+
+
+def log_gate_figures(run_id: str, verdict: Verdict) -> None:
+    if verdict.figures:
+        figures = verdict.figures.model_dump() | {"accuracy": getattr(verdict.figures, "accuracy", None)}
+        log_figures(run_id, {key: value for key, value in figures.items() if isinstance(value, int | float)}, "gate/")
 
 
 def gather_trials(search: Search, run_id: str) -> None:

@@ -56,7 +56,7 @@ class Search:
         held_out: SweepSplit,
         untuned: Recipe,
         most_trials: int,
-        bar: float | None = None,
+        bar: Callable[[], float] | None = None,
     ) -> None:
         """With a `bar`, tuning starts only if the untuned trial's value reaches it, and ends once it is fruitless."""
         self.untuned, self.backbone, self.most_trials = untuned, untuned.backbone, most_trials
@@ -102,15 +102,23 @@ class Search:
     def best(self) -> Trial:
         return max((trial for trial in self.trials() if trial.state == "complete"), key=lambda trial: trial.merit)
 
+    def untuned_value(self) -> float:
+        """Less than any other until that trial has ended."""
+        return max((t.value for t in self.trials() if t.untuned and t.state == "complete"), default=-np.inf)
+
     def was_left_untuned(self) -> bool:
         """Whether it was passed over for not reaching the bar."""
-        return self._bar is not None and all(trial.untuned for trial in self.trials()) and self.best().value < self._bar
+        return (
+            self._bar is not None
+            and all(trial.untuned for trial in self.trials())
+            and self.untuned_value() < self._bar()
+        )
 
     def _is_worth_tuning(self) -> bool:
         if self._bar is None:
             return True
         ended = [trial for trial in self.trials() if trial.state != "lost"]
-        if not any(trial.untuned and trial.value >= self._bar for trial in ended):
+        if not any(trial.untuned for trial in ended) or self.untuned_value() < self._bar():
             return False
         best = self.best().number
         return sum(trial.number > best for trial in ended) < _FRUITLESS_TRIALS

@@ -1,5 +1,6 @@
 """What a sweep searches, and how it is run."""
 
+import math
 import re
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -55,7 +56,10 @@ class Sweep(BaseModel):
         """With the name's limits wherever none was given, so that the search aims at what the gate will ask."""
         given, recipe = self.recipe.model_fields_set, self.recipe
         if named and "accuracy" not in given:
-            aims = {"accuracy": named.accuracy, "max_distortion": recipe.max_distortion or named.max_distortion or None}
+            aims = {"accuracy": named.accuracy}
+            # Saying what the default says already would start new studies.
+            if not math.isclose(Recipe(accuracy=named.accuracy).distortion_budget, named.max_distortion):
+                aims["max_distortion"] = recipe.max_distortion or max(named.max_distortion, 1e-9)
             recipe = Recipe.model_validate(recipe.model_dump(exclude_unset=True) | aims)
         named = named or Limits()
         # Whoever sets the terms of threshold halts wants those, and not something in their place.
@@ -71,7 +75,7 @@ class Sweep(BaseModel):
     @property
     def limits(self) -> Limits:
         own = self.model_dump(include={"max_overhead_ms", "min_saving"}, exclude_none=True)
-        return Limits(accuracy=self.recipe.accuracy, max_distortion=self.recipe.distortion_budget, **own)
+        return Limits(accuracy=self.recipe.accuracy, max_distortion=round(self.recipe.distortion_budget, 9), **own)
 
     def settled(self, note: Callable[[str], None]) -> Self:
         """With the defaults that depend on this machine filled in. What cannot work fails here, before any work."""
