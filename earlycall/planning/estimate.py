@@ -7,11 +7,17 @@ from scipy.special import expit, stdtrit
 
 from earlycall.planning.sample import TaskSample
 
-_IMAGINED_SURPRISES = 0.15
+_IMAGINED_SURPRISES = 0.2
 """A sample with no surprise among the sure-looking runs does not show that there is none."""
 _LEAN = 0.5
-"""How far the interval's centre moves from the unbiased total to the sharp one. The noise that this removes about
-pays for the bias of a model that is wrong by too little to be noticed."""
+"""How far the interval's centre moves from the unbiased total to the sharp one."""
+_CREDIT, _MOST_NOISE = 0.6, 0.3
+"""The interval takes credit for this part of the noise that the move removes, counting at most that share of the
+variance as noise. The rest pays for the bias of a model that is wrong by too little to be noticed."""
+_FOR_STRANGERS = 0.5
+"""The most that is added to the variance for an agent unlike history, whose chances moved while it was sampled."""
+_WILSON = 2 / 3
+"""Of Wilson's shift, which is exact only where the variance is wholly the model's."""
 _Z = 1.96
 _HALT_BIAS = 0.1
 """How far the predictions at halts are usually off, all in one direction."""
@@ -68,18 +74,20 @@ def estimate_total(sample: TaskSample, trust: float, among: np.ndarray | None = 
     correction, seen_variance = part.correction(predicted[drawn])
     by_task = sample.expected_variance(sample.chance) * inside
     expected = float(by_task.sum()) + part.expected_halt_variance
-    sharp, disagreement = _sharpen(sample, inside, part, model_total + correction, trust)
+    sharp, disagreement, removed = _sharpen(sample, inside, part, model_total + correction, trust, expected)
+    scale = (1 - _CREDIT * removed) * (1 + _FOR_STRANGERS * min(max(sample.prediction.strangeness - 1, 0), 1))
     centre = model_total + _LEAN * (sharp - model_total - correction)
 
     sides = []
-    for filling, (shift, added) in zip((0.0, 1.0), _allowances(sample, size, sample.chance, by_task), strict=True):
+    shift, allowances = _allowances(sample, size, sample.chance, by_task)
+    for filling, added in zip((0.0, 1.0), allowances, strict=True):
         moved, variance = part.correction(filling) if part.missing.any() else (correction, seen_variance)
-        sides.append(Side(centre + moved + shift, float(np.sqrt(_believed(variance, expected) + added))))
+        sides.append(Side(centre + moved + shift, float(np.sqrt(scale * _believed(variance, expected) + added))))
     informative = float(part.count @ (sample.chance[drawn] < sample.halt_weight))
     if not part.count.any() or least == most:
         sides, error = [Side(least, 0.0), Side(most, 0.0)], (most - least) / 4
     else:
-        error = float(np.sqrt(_believed(seen_variance, expected)))
+        error = float(np.sqrt(scale * _believed(seen_variance, expected)))
     sharp = min(max(sharp, least), most)
     unbiased = least if least == most else model_total + correction
     return TotalEstimate(sharp, unbiased, error, sides[0], sides[1], max(informative, 2.0), least, most, disagreement)
@@ -88,9 +96,8 @@ def estimate_total(sample: TaskSample, trust: float, among: np.ndarray | None = 
 def expected_half_width(sample: TaskSample, chance: np.ndarray) -> float:
     """Of the total's interval at these chances, if the results turn out as the model expects."""
     by_task = sample.expected_variance(chance)
-    (down, below), (up, above) = _allowances(sample, sample.size, chance, by_task)
-    errors = np.sqrt(by_task.sum() + np.array([below, above]))
-    return float(stdtrit(max(sample.size @ chance, 2), 0.975) * errors.mean() + (up - down) / 2)
+    errors = np.sqrt(by_task.sum() + np.array(_allowances(sample, sample.size, chance, by_task)[1]))
+    return float(stdtrit(max(sample.size @ chance, 2), 0.975) * errors.mean())
 
 
 def _believed(seen: float, expected: float) -> float:
@@ -100,21 +107,17 @@ def _believed(seen: float, expected: float) -> float:
 
 def _allowances(
     sample: TaskSample, size: np.ndarray, chance: np.ndarray, by_task: np.ndarray
-) -> list[tuple[float, float]]:
-    """For the lower side and the upper one: a shift, and a variance to add.
+) -> tuple[float, list[float]]:
+    """A shift of the interval, and a variance to add below and above.
 
-    Wilson's: had the total been another, so had its variance. And the imagined surprises: a failure where a pass was
-    expected, or the reverse.
+    The shift is Wilson's: had the total been another, so had its variance. The imagined surprises are a failure where
+    a pass was expected, and the reverse.
     """
     predicted = sample.prediction.left_out
     weight = sample.halt_weight / np.maximum(chance, 1 / sample.size.sum())
-    skew = float(by_task @ ((weight - 1) * (1 - 2 * predicted)) / max(by_task.sum(), 1e-9))
-    allowances = []
-    for outwards, room in ((-1, predicted), (1, 1 - predicted)):
-        unseen = _IMAGINED_SURPRISES * float((size * room) @ (weight * (weight - 1) * room**2) / (size @ room))
-        shift = _Z**2 / 2 * skew * (1 if skew * outwards > 0 else 0.5)  # A side gives up only half as much.
-        allowances.append((shift, unseen + (_Z * skew / 2) ** 2))
-    return allowances
+    skew = _WILSON * float(by_task @ ((weight - 1) * (1 - 2 * predicted)) / max(by_task.sum(), 1e-9))
+    unseen = [(size * room) @ (weight * (weight - 1) * room**2) / (size @ room) for room in (predicted, 1 - predicted)]
+    return _Z**2 * skew / 2, [float(_IMAGINED_SURPRISES * one + (_Z * skew / 2) ** 2) for one in unseen]
 
 
 class _Drawn:
@@ -143,9 +146,12 @@ class _Drawn:
 
 
 def _sharpen(
-    sample: TaskSample, inside: np.ndarray, part: _Drawn, unbiased: float, trust: float
-) -> tuple[float, float]:
-    """The model's own total, moved towards the unbiased one as far as the gap between them is more than noise."""
+    sample: TaskSample, inside: np.ndarray, part: _Drawn, unbiased: float, trust: float, variance: float
+) -> tuple[float, float, float]:
+    """The model's own total, moved towards the unbiased one as far as the gap between them is more than noise.
+
+    Also that gap in standard errors, and the share of `variance` that the interval's centre is rid of.
+    """
     fitted, count, alike = sample.prediction.fitted, sample.count, 1 - sample.luck_share
     own_weight = count * alike / (1 + np.maximum(count - 1, 0) * alike)
     rest = sample.size - count
@@ -156,4 +162,5 @@ def _sharpen(
     disagreement = float((unbiased - by_model) / np.sqrt(noise))
     halt_bias = (_HALT_BIAS * float(sample.halted @ inside)) ** 2
     kept = trust * expit((_DOUBTED_AT**2 - disagreement**2) / 2) * noise / (noise + halt_bias)
-    return float(unbiased - kept * (unbiased - by_model)), disagreement
+    removed = min(noise / max(variance, 1e-9), _MOST_NOISE) * (1 - (1 - _LEAN * kept) ** 2)
+    return float(unbiased - kept * (unbiased - by_model)), disagreement, float(removed)

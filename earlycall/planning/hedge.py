@@ -5,7 +5,7 @@ Each account of the agent is weighed by how well it has predicted the results.
 """
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 _PRIOR = np.log([0.88, 0.04, 0.04, 0.02, 0.02])[:, None]
 """In the order of `_accounts`."""
@@ -26,6 +26,16 @@ def hedged(
     left_out = fitted.copy()
     left_out[seen] = (softmax(evidence - fits, axis=0) * said).sum(0)
     return fitted, left_out
+
+
+def strangeness(log_odds: np.ndarray, count: np.ndarray, mean: np.ndarray) -> float:
+    """About 1 for an agent that differs from history only in its level, and 2 or more if history says nothing."""
+    for _ in range(6):
+        chance = expit(log_odds)
+        step = count @ (mean - chance) / (count @ (chance * (1 - chance)) + 1)
+        log_odds = log_odds + min(max(step, -1.5), 1.5)
+    chance = expit(log_odds)
+    return float(count @ (mean * (1 - chance) ** 2 + (1 - mean) * chance**2) / (count @ (chance * (1 - chance)) + 1))
 
 
 def _accounts(predicted: np.ndarray, rate: np.ndarray) -> np.ndarray:

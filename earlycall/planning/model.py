@@ -11,7 +11,7 @@ from scipy.special import expit, log_expit
 
 from earlycall.history.known import History
 from earlycall.history.profiles import ROLLOUT_LIKENESS
-from earlycall.planning.hedge import hedged
+from earlycall.planning.hedge import hedged, strangeness
 from earlycall.planning.peers import Peers
 from earlycall.planning.roster import Roster
 from earlycall.planning.settings import PlanSettings
@@ -34,8 +34,8 @@ class Prediction:
     """As if the task's own results had not been seen. The interval and the chances use only this."""
     influence: np.ndarray
     """How much a result on the task moves the predicted total of the runs that were not made."""
-    leverage: np.ndarray
-    """The part of a left-out error's variance that comes from the weights being estimated."""
+    strangeness: float = 1.0
+    """The squared errors of history, moved to this agent's level, over those that it expects."""
 
 
 class AgentModel:
@@ -80,7 +80,7 @@ class AgentModel:
         seen, features = count > 0, self._features
         if not seen.any():
             prior = expit(self.prior_log_odds)
-            return Prediction(prior, prior, np.zeros(len(seen)), np.zeros(len(seen)))
+            return Prediction(prior, prior, np.zeros(len(seen)))
         for column, peers in self._peers.items():
             features[:, column] = peers.say(seen, mean)
         worth = stands_for * count / (1 + np.maximum(count - 1, 0) * ROLLOUT_LIKENESS)
@@ -90,11 +90,13 @@ class AgentModel:
         fitted = expit(log_odds)
         spread, reach = fitted * (1 - fitted), rows @ covariance
         doubt = (reach * rows).sum(1)
-        influence, leverage = np.zeros((2, len(seen)))
-        leverage[seen] = np.minimum(worth[seen] * spread[seen] * doubt, 0.9)
-        log_odds[seen] -= doubt * worth[seen] * (mean - fitted)[seen] / (1 - leverage[seen])
+        leverage = np.minimum(worth[seen] * spread[seen] * doubt, 0.9)
+        log_odds[seen] -= doubt * worth[seen] * (mean - fitted)[seen] / (1 - leverage)
+        influence = np.zeros(len(seen))
         influence[seen] = worth[seen] * (reach @ (((self._size - count) * spread) @ features))
-        return Prediction(*hedged(fitted, expit(np.clip(log_odds, -12, 12)), worth, mean), influence, leverage)
+        fitted, left_out = hedged(fitted, expit(np.clip(log_odds, -12, 12)), worth, mean)
+        strange = strangeness(self.prior_log_odds[seen], (stands_for * count)[seen], mean[seen])
+        return Prediction(fitted, left_out, influence, strange)
 
     def _set(self, columns: list[tuple[np.ndarray, float, float]]) -> None:
         values, means, spreads = zip(*columns, strict=True)

@@ -8,6 +8,7 @@ from earlycall.planning.types import PlanScore
 
 _UNLIKE_HISTORY = 3.0
 """Standard errors."""
+_STRANGE, _ENOUGH_TO_TELL = 1.6, 30
 
 
 def score_of(now: PlanStanding, pending: np.ndarray, among: np.ndarray | None, rerun: bool) -> PlanScore:
@@ -47,7 +48,8 @@ def _warnings(now: PlanStanding, ungraded: int, spent_usd: float | None) -> tupl
         warnings.append(f"Runs asked for and not graded: {ungraded:,}. The interval allows for any result on them.")
     if now.history.tasks and (unknown := int((~now.roster.known).sum())):
         warnings.append(f"History lacks {unknown:,} of the {len(now.roster.tasks):,} tasks, which widens the interval.")
-    if abs(now.total.disagreement) > _UNLIKE_HISTORY and now.roster.known.any():
+    strange = now.sample.prediction.strangeness > _STRANGE and now.sample.count.sum() >= _ENOUGH_TO_TELL
+    if (strange or abs(now.total.disagreement) > _UNLIKE_HISTORY) and now.roster.known.any():
         warnings.append(
             "The results are unlike history, so the estimate leans on them alone. The interval still holds."
         )

@@ -50,7 +50,7 @@ class PlanScore:
     high: float
     standard_error: float
     unbiased: float
-    """The estimate that leans on no model. It is noisier than `estimate`, and the interval is built on it."""
+    """The estimate that leans on no model. It is noisier than `estimate`."""
     runs: int
     graded: int
     halted: int
