@@ -17,33 +17,36 @@ app = typer.Typer()
 @app.command()
 def report(
     ledger: LedgerFile,
-    other: Annotated[Path | None, Argument(help="A second agent's ledger, to compare with.")] = None,
+    others: Annotated[list[Path] | None, Argument(help="More ledgers to compare. Give checkpoints in order.")] = None,
     grades: Grades = None,
-    other_grades: Annotated[list[Path] | None, Option(help="Repeatable: the second agent's grades.")] = None,
+    other_grades: Annotated[list[Path] | None, Option(help="Repeatable: the second ledger's grades.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the tables.")] = False,
     html: Annotated[Path | None, Option(help="Also write one self-contained page.")] = None,
     mlflow: Annotated[bool, Option("--mlflow", help="Also log the report to MLflow.")] = False,
+    mean_reward: Annotated[bool, Option("--mean-reward", help="Score partial credit, not passes.")] = False,
     agent: GradedAgent = None,
     reward_key: RewardKey = None,
     pass_mark: PassMark = 1.0,
 ) -> None:
-    """The score, how sure it is and what was saved. With two ledgers, whether one agent is better."""
+    """The score, how sure it is and what was saved. With more ledgers, which agents are better."""
     from rich.console import Console
 
     from earlycall.ledger.store import Ledger
     from earlycall.reports.report import build_report
-    from earlycall.reports.text import for_terminal
+    from earlycall.reports.terminal import for_terminal
 
-    if other_grades and not other:
+    if other_grades and not others:
         raise InputError("--other-grades needs a second ledger")
     sources = [(Ledger(ledger), grade_files(grades, reward_key, pass_mark, agent))]
-    result = build_report(
-        [*sources, (Ledger(other), grade_files(other_grades, reward_key, pass_mark))] if other else sources
-    )
+    for place, other in enumerate(others or ()):
+        sources.append((Ledger(other), grade_files(None if place else other_grades, reward_key, pass_mark)))
+    result = build_report(sources, by_reward=mean_reward)
     if as_json:
         typer.echo(result.model_dump_json(indent=2))
     else:
-        Console().print(*for_terminal(result), sep="\n")
+        console = Console()
+        for part in for_terminal(result):
+            console.print(part)
     if html:
         from earlycall.reports.page import write_page
 
@@ -52,4 +55,4 @@ def report(
         from earlycall.experiments.tracking.ledgers import log_report
 
         with redirect_stdout(sys.stderr):  # MLflow prints links, which would spoil the JSON.
-            typer.echo(f"Logged to MLflow as run {' and '.join(log_report(result))}.")
+            typer.echo(f"Logged to MLflow as run {', '.join(log_report(result))}.")

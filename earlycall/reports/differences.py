@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import ndtri
 
-from earlycall.errors import InputError
 from earlycall.reports.estimate import NORMAL_95, Estimate
 
 
@@ -46,27 +45,29 @@ class Difference:
     """Both on the shared tasks. Each run counts once, as in an agent's own score."""
 
 
-def difference(first: Comparable, second: Comparable, shared: dict[str, str], comparisons: int = 1) -> Difference:
-    """`shared` maps the first's task ids to the second's.
+def difference(
+    scores: tuple[Estimate, Estimate],
+    tasks: tuple[list[TaskScore], list[TaskScore]],
+    comparisons: int = 1,
+    *,
+    bounded: bool = False,
+) -> Difference:
+    """The interval covers the unseen runs, and the luck of the runs and of which tasks were set.
 
-    The interval covers the unseen runs, and the luck of the runs and of which tasks were set. With several
-    `comparisons`, it is widened so that all of them hold together at 95%.
+    With several `comparisons`, it is widened so that all of them hold together at 95%. A score is `bounded` if its
+    interval has the worst case of ungraded runs, which is no noise that averages out.
     """
-    if len(shared) < 2:
-        raise InputError("the two evaluations share fewer than two tasks, so they cannot be compared")
-    one, other = first.score_on(shared.keys()), second.score_on(shared.values())
-    reach = float(ndtri(1 - 0.025 / comparisons))
-    tasks = [first.by_task[task] for task in shared], [second.by_task[task] for task in shared.values()]
+    (one, other), reach = scores, float(ndtri(1 - 0.025 / comparisons))
     luck, gap = _luck(*tasks, reach), one.estimate - other.estimate
     below, above = (
         (one.estimate - one.low, other.high - other.estimate),
         (one.high - one.estimate, other.estimate - other.low),
     )
-    if first.has_ungraded or second.has_ungraded:  # Their worst case is a bound, not a noise that averages out.
+    if bounded:
         down, up = (luck + sum(ends) * reach / NORMAL_95 for ends in (below, above))
     else:
         down, up = (math.hypot(luck, math.hypot(*ends) * reach / NORMAL_95) for ends in (below, above))
-    return Difference(gap, max(gap - down, -1.0), min(gap + up, 1.0), len(shared), one.estimate, other.estimate)
+    return Difference(gap, max(gap - down, -1.0), min(gap + up, 1.0), len(tasks[0]), one.estimate, other.estimate)
 
 
 def _luck(first: list[TaskScore], second: list[TaskScore], reach: float) -> float:

@@ -6,34 +6,17 @@ headline, so the estimate shrinks it towards zero and lets strong evidence overr
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import bdtrc, expit
 
 from earlycall.errors import InputError
+from earlycall.reports.contents import Score
 from earlycall.reports.drift import drift_warnings
 from earlycall.reports.estimate import Estimate
 from earlycall.reports.unseen_runs import RunRecord, UnseenRuns
 
 __all__ = ["RunRecord", "Score", "estimate_score"]
-
-
-@dataclass(frozen=True)
-class Score:
-    estimate: float
-    low: float
-    high: float
-    plain: float
-    """The rate with each call counted as real, over graded and halted runs."""
-    standard_error: float
-    doubly_robust: float
-    graded: int
-    halted: int
-    pending: int
-    audits: int
-    audit_errors: int
-    warnings: tuple[str, ...]
 
 
 def estimate_score(records: Sequence[RunRecord]) -> Score:

@@ -1,18 +1,28 @@
 """What runs cost, and what stopping them saved."""
 
-from collections.abc import Iterable, Sequence
-from itertools import zip_longest
-from math import ceil
-from statistics import fmean
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
+from scipy.special import stdtrit
 
-from earlycall.ledger.entry import Entry, Status
-from earlycall.trajectories.types import Usage
+from earlycall.ledger.entry import Entry, Status, known_sum
+from earlycall.reports.estimate import Estimate
+from earlycall.stopping.decision import Decision
 
-_BILLED = ("input_tokens", "cached_tokens", "output_tokens", "cost_usd")
-_PRIOR_AUDITS = 5
-"""How many audits the model's own guess at the steps left is worth."""
+_PRIORS = {
+    "level": (0.0, 10.0),
+    "log of the task's usual length": (1.0, 0.3),
+    "easiness": (0.0, 0.05),
+    "passes": (0.0, 0.3),
+    "called to pass": (0.0, 0.25),
+    "called to fail": (0.0, 0.25),
+}
+"""The mean and spread of each effect on the log of a run's cost. Only audits can narrow the last two."""
+_USUAL_SCATTER, _RUNS_TO_OUTWEIGH_IT = 0.6, 3
+"""A run's variance over its squared mean."""
 
 
 class Amounts(BaseModel):
@@ -25,60 +35,102 @@ class Amounts(BaseModel):
     cost_usd: float | None = None
 
 
+class Savings(NamedTuple):
+    estimate: Amounts
+    low: Amounts
+    high: Amounts
+
+    @classmethod
+    def of(cls, **kinds: Estimate | None) -> "Savings":
+        known = {kind: amount for kind, amount in kinds.items() if amount}
+        return cls(*(Amounts(**{kind: getattr(one, end) for kind, one in known.items()}) for end in cls._fields))
+
+
 def spent(entries: Sequence[Entry]) -> Amounts:
-    return _total([usage for entry in entries for usage in entry.usage], entries)
+    totals = {kind: sum(float(_by_step(entry, kind).sum()) for entry in entries) for kind in _recorded_kinds(entries)}
+    return Amounts(**{**totals, "cost_usd": known_sum(*(entry.spent_usd for entry in entries))})
 
 
 def spent_after_call(chosen: Sequence[Entry], entries: Sequence[Entry]) -> Amounts:
     """What halting would have saved on runs that went on."""
-    return _total([usage for entry in chosen for usage in entry.usage[entry.stop_step :]], entries)
+    kinds = _recorded_kinds(entries)
+    return Amounts(**{kind: sum(float(_by_step(e, kind)[e.stop_step :].sum()) for e in chosen) for kind in kinds})
 
 
-def estimate_saved(halted: Sequence[Entry], entries: Sequence[Entry]) -> Amounts:
-    """The steps that halted runs had left, priced as finished runs paid for the same stretch of steps."""
+def estimate_saved(halted: Sequence[Entry], entries: Sequence[Entry]) -> Savings:
+    """What this agent's finished runs spent past the same step, scaled to the tasks that were halted.
+
+    Another agent's lengths and prices say little of this one's, so with no finished run the answer is unknown.
+    """
     finished = [entry for entry in entries if entry.status is Status.FINISHED]
-    guesses = [_steps_left(entry, finished) for entry in halted]
-    if None in guesses:
-        return Amounts()
-    scale = _audited_scale(finished)
-    left = [(entry.stop_step, scale * (guess or 0)) for entry, guess in zip(halted, guesses, strict=True)]
-    amounts = {"steps": sum(count for _, count in left)}
-    for kind in _recorded_kinds(entries):
-        usual = fmean(_amounts((usage for entry in entries for usage in entry.usage), kind))
-        by_step = [_amounts(usages, kind) for usages in zip_longest(*(entry.usage for entry in finished))]
-        totals, counts = list(map(sum, by_step)), list(map(len, by_step))
-        amounts[kind] = 0.0
-        for step, count in left:
-            span = slice(step, step + ceil(count))  # Later steps cost more, since each one reads all before it.
-            amounts[kind] += count * (sum(totals[span]) / seen if (seen := sum(counts[span])) else usual)
-    return Amounts(**amounts)
+    return Savings.of(**{kind: _saved(kind, halted, finished) for kind in _recorded_kinds(entries)})
 
 
-def _steps_left(entry: Entry, finished: Sequence[Entry]) -> float | None:
-    if entry.call and "remaining_steps" in entry.call.evidence:
-        return max(entry.call.evidence["remaining_steps"], 1)
-    longer = [other.steps - entry.stop_step for other in finished if other.steps > entry.stop_step]
-    return fmean(longer) if longer else 1 if finished else None
+def _saved(kind: str, halted: Sequence[Entry], finished: Sequence[Entry]) -> Estimate | None:
+    if not halted:
+        return Estimate(0.0, 0.0, 0.0)
+    billed = [(entry, _by_step(entry, kind)) for entry in finished]
+    billed = [(entry, amounts) for entry, amounts in billed if amounts.sum() > 0]
+    if not billed:
+        return None
+    seen, unseen = np.array([_features(entry) for entry, _ in billed]), np.array(list(map(_features, halted)))
+    totals, lengths = (np.array([measure(amounts) for _, amounts in billed]) for measure in (np.sum, len))
+    effects, covariance, scatter = _fit(seen, totals / totals.mean())
+    seen_size, unseen_size = np.exp(seen @ effects), np.exp(unseen @ effects)
+
+    stops, left = np.array([entry.stop_step for entry in halted]), np.zeros(len(halted))
+    peers = np.ones(len(halted))
+    for stop in np.unique(stops):
+        if (longer := lengths > stop).any():
+            rest = sum(amounts[stop:].sum() for _, amounts in billed)
+            left[stops == stop] = unseen_size[stops == stop] * rest / seen_size[longer].sum()
+            peers[stops == stop] = longer.sum()
+        else:  # It has outlasted every finished run, and had at least one step to go.
+            left[stops == stop] = totals.sum() / lengths.sum()
+    if not (total := float(left.sum())):
+        return Estimate(0.0, 0.0, 0.0)
+    shares = left / total
+    late = max(float(shares @ (1 / peers)) - 1 / len(billed), 0)
+    variance = shares @ unseen @ covariance @ (shares @ unseen) + scatter * (shares @ shares + late)
+    factor = math.exp(stdtrit(len(billed) + _RUNS_TO_OUTWEIGH_IT, 0.975) * math.sqrt(variance))
+    return Estimate(total, total / factor, total * factor)
 
 
-def _audited_scale(finished: Sequence[Entry]) -> float:
-    """Audits are a random sample of the halts, so they show how far off the guesses are."""
-    audits = [entry for entry in finished if entry.audited]
-    if not audits:
-        return 1.0
-    ratio = sum(e.steps - e.stop_step for e in audits) / sum(_steps_left(e, finished) or 1 for e in audits)
-    return (len(audits) * ratio + _PRIOR_AUDITS) / (len(audits) + _PRIOR_AUDITS)
+def _fit(features: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """A gamma regression with a log link: its effects, their covariance, and the scatter around it."""
+    means, spreads = np.array(list(_PRIORS.values())).T
+    effects, scatter = means.copy(), _USUAL_SCATTER
+    effects[0] = math.log(np.mean(sizes / np.exp(features @ means)))
+    for _ in range(15):
+        covariance = np.linalg.inv(features.T @ features / scatter + np.diag(spreads**-2))
+        misses = sizes / np.exp(features @ effects) - 1
+        effects += (covariance @ (features.T @ misses / scatter - (effects - means) / spreads**2)).clip(-0.5, 0.5)
+        scatter = (misses @ misses + _USUAL_SCATTER * _RUNS_TO_OUTWEIGH_IT) / (len(sizes) + _RUNS_TO_OUTWEIGH_IT)
+    return effects, covariance, float(scatter)
 
 
-def _total(steps: Sequence[Usage | None], entries: Sequence[Entry]) -> Amounts:
-    return Amounts(steps=len(steps), **{kind: sum(_amounts(steps, kind)) for kind in _recorded_kinds(entries)})
+def _features(entry: Entry) -> list[float]:
+    """In the order of `_PRIORS`."""
+    decision = entry.call or entry.last or Decision()
+    passes = decision.p_success if entry.resolved is None else entry.resolved
+    call = decision.predicted if entry.called_halt else None
+    length, easiness = max(decision.evidence.get("length", 1), 0.01), decision.evidence.get("easiness", 0)
+    return [1, math.log(length), easiness, 0.5 if passes is None else passes, call is True, call is False]
 
 
 def _recorded_kinds(entries: Sequence[Entry]) -> list[str]:
     steps = [usage for entry in entries for usage in entry.usage if usage]
-    return [kind for kind in _BILLED if any(getattr(usage, kind) is not None for usage in steps)]
+    tokens = ("input_tokens", "cached_tokens", "output_tokens")
+    kinds = ["steps", *(kind for kind in tokens if any(getattr(usage, kind) is not None for usage in steps))]
+    return [*kinds, "cost_usd"] if any(entry.attempt_usd is not None for entry in entries) else kinds
 
 
-def _amounts(steps: Iterable[Usage | None], kind: str) -> list[float]:
+def _by_step(entry: Entry, kind: str) -> np.ndarray:
     """Providers leave the cached tokens out of a call that had none, so a gap in a billed call is a zero."""
-    return [getattr(usage, kind) or 0 for usage in steps if usage]
+    if kind == "steps":
+        return np.ones(entry.steps)
+    amounts = np.array([(usage and getattr(usage, kind)) or 0 for usage in entry.usage], float)
+    if kind != "cost_usd" or entry.cost_usd is None:
+        return amounts
+    shape = amounts if amounts.any() else np.ones(max(entry.steps, 1))  # The harness gave only the run's total.
+    return entry.cost_usd * shape / shape.sum()

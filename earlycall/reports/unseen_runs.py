@@ -40,6 +40,8 @@ class RunRecord:
     p_success: float | None = None
     evidence: dict[str, float] = field(default_factory=dict)
     audit_rate: float = 0.0
+    reward: float | None = None
+    category: str | None = None
 
     @property
     def counts_as_called(self) -> bool:

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earlycall.errors import InputError
-from earlycall.reports.differences import difference
 from earlycall.reports.halted_pass import HaltedPass
 from earlycall.reports.halted_score import RunRecord, estimate_score
+from earlycall.reports.ranking import Field
 
 
 def graded(count, resolved, name="g"):
@@ -21,9 +21,8 @@ def audits(count, wrong):
     return [RunRecord(f"a{n}", n >= wrong, False, True, True, 0.9, audit_rate=0.1) for n in range(count)]
 
 
-def compare_scores(first, second, comparisons=1):
-    one, other = HaltedPass(first), HaltedPass(second)
-    return difference(one, other, {task: task for task in one.by_task if task in other.by_task}, comparisons)
+def compare_scores(first, second, others=1):
+    return Field([HaltedPass(first), *[HaltedPass(second)] * others]).pairs[0].difference
 
 
 def called(rng, accuracy, audit_rate, sure=0.97):
@@ -152,4 +151,4 @@ def test_a_few_disagreements_prove_nothing_and_more_comparisons_need_more():
     assert (
         compare_scores(graded(100, 54), graded(100, 50)).low < 0 < compare_scores(graded(100, 57), graded(100, 50)).low
     )
-    assert compare_scores(graded(100, 57), graded(100, 50), comparisons=10).low < 0
+    assert compare_scores(graded(100, 57), graded(100, 50), others=4).low < 0

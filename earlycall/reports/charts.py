@@ -1,0 +1,69 @@
+"""Where a chart's marks go, in percent of its box. The page draws them, so its text keeps its size at any width."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from earlycall.reports.contents import AgentReport, Score
+from earlycall.reports.estimate import Estimate
+from earlycall.stopping.decision import Action
+
+_TICK_STEPS = (1, 2, 5, 10, 20, 25, 50)
+_MOST_GAPS, _MOST_BARS = 5, 8
+
+
+@dataclass(frozen=True)
+class Axis:
+    """In whole points."""
+
+    ticks: range
+    signed: bool
+
+    @classmethod
+    def around(cls, figures: Iterable[Estimate | Score], *, signed: bool = False) -> Self:
+        """A signed axis is for differences, and always shows zero."""
+        ends = [100 * end for figure in figures for end in (figure.low, figure.high)] + [0.0] * signed
+        low, high = max(min(ends) - 0.5, -100 * signed), min(max(ends) + 0.5, 100)
+        step = next(step for step in _TICK_STEPS if math.ceil(high / step) - math.floor(low / step) <= _MOST_GAPS)
+        return cls(range(math.floor(low / step) * step, math.ceil(high / step) * step + 1, step), signed)
+
+    def at(self, value: float) -> float:
+        return round(100 * (100 * value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
+
+    @property
+    def labels(self) -> list[tuple[float, str]]:
+        return [(self.at(t / 100), f"{t}%" if not self.signed else f"{t:+}" if t else "0") for t in self.ticks]
+
+
+class StopBar(NamedTuple):
+    steps: str
+    to_pass: int
+    to_fail: int
+
+
+def stop_bars(agent: AgentReport) -> list[StopBar]:
+    """Step 0 has a bar of its own."""
+    called = [(run.stop_step or 0, bool(run.predicted)) for run in agent.runs if run.action is Action.HALT]
+    if not (last := max((step for step, _ in called), default=0)):
+        return []
+    width = math.ceil(last / _MOST_BARS)
+    counts = Counter((math.ceil(step / width), predicted) for step, predicted in called)
+    spans = [str(end) if width == 1 else f"{end - width + 1} to {end}" for end in range(width, last + width, width)]
+    return [StopBar(steps, counts[bar, True], counts[bar, False]) for bar, steps in enumerate(["0", *spans])]
+
+
+def make_up(agent: AgentReport) -> list[tuple[str, str, int]]:
+    """The style, name and count of each kind of run in a full pass."""
+    score, halts = agent.score, agent.halts
+    whole = max(agent.planned or 0, len(agent.runs))
+    parts = [
+        ("pass", "passed", agent.resolved),
+        ("likely-pass", "halted, predicted to pass", halts.predicted_pass),
+        ("unknown", "no grade", score.pending),
+        ("unmade", "not made", whole - score.graded - score.halted - score.pending),
+        ("likely-fail", "halted, predicted to fail", halts.predicted_fail),
+        ("fail", "failed", score.graded - agent.resolved),
+    ]
+    return [part for part in parts if part[2] > 0]

@@ -1,0 +1,208 @@
+"""What a report holds. Its JSON is these records, field for field."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from earlycall.ledger.entry import RunKey, Status
+from earlycall.planning.types import CheckFindings
+from earlycall.reports.differences import Difference
+from earlycall.reports.estimate import Estimate
+from earlycall.reports.rollouts import RolloutScores
+from earlycall.reports.savings import Amounts
+from earlycall.stopping.decision import Action
+
+FORMAT_VERSION = 1
+
+Measure = Literal["resolved", "reward"]
+
+
+@dataclass(frozen=True)
+class Score:
+    """Of this pass, had every run been made to its end and graded."""
+
+    estimate: float
+    low: float
+    high: float
+    plain: float
+    """The rate with each call counted as real, over graded and halted runs. Under a plan, over graded runs."""
+    standard_error: float
+    doubly_robust: float
+    graded: int
+    halted: int
+    pending: int
+    audits: int
+    audit_errors: int
+    warnings: tuple[str, ...]
+
+
+class Calls(BaseModel):
+    """Calls to halt. `graded` and the wrong ones count only runs that went on to a real grade."""
+
+    runs: int
+    predicted_pass: int
+    predicted_fail: int
+    skipped: int
+    """Called at step 0."""
+    graded: int
+    wrong_pass: int
+    wrong_fail: int
+
+
+class Shadow(BaseModel):
+    """What halting would have done."""
+
+    halts: Calls
+    saved: Amounts
+    score: Score | None
+    """None under a plan, which would have asked for other runs."""
+    submits: int
+
+
+class RunRow(BaseModel):
+    task_id: str
+    rollout: str
+    category: str | None
+    status: Status
+    steps: int
+    cost_usd: float | None
+    resolved: bool | None
+    reward: float | None
+    audited: bool
+    action: Action | None
+    stop_step: int | None
+    predicted: bool | None
+    p_success: float | None
+    reasons: tuple[str, ...]
+    ending: str | None
+    error: str | None
+
+
+class CategoryScore(BaseModel):
+    name: str
+    runs: int
+    graded: int
+    score: Estimate
+
+
+class PublishedMetrics(BaseModel):
+    """Each interval is for this pass."""
+
+    resolve_rate: Estimate
+    mean_reward: Estimate
+    rollouts: list[RolloutScores]
+    categories: list[CategoryScore]
+
+
+class PlanSummary(BaseModel):
+    runs: int
+    """In a full pass."""
+    batches: int
+    done: bool
+    share: float | None
+    budget_usd: float | None
+    precision: float | None
+    spent_usd: float | None
+    spent_share: float
+    full_cost_usd: Estimate | None
+    ungraded: tuple[RunKey, ...]
+
+
+class CheckSummary(BaseModel):
+    baseline: str | None
+    findings: CheckFindings
+    lines: list[str]
+    """The verdict, and then what it rests on."""
+
+
+class Bounds(BaseModel):
+    low: float
+    high: float
+
+
+class AgentReport(BaseModel):
+    ledger: str
+    agent: str | None
+    benchmark: str | None
+    started: datetime | None
+    ended: datetime | None
+    models: list[str]
+    measure: Measure
+    """What the score, the rerun and the categories are the mean of."""
+    score: Score
+    rerun: Estimate
+    """What another full pass would score."""
+    whole_benchmark: Bounds | None = None
+    """Where runs never started, and no plan chose those that did."""
+    metrics: PublishedMetrics
+    plan: PlanSummary | None = None
+    check: CheckSummary | None = None
+    planned: int | None
+    resolved: int
+    """Among the graded runs."""
+    ungraded: int
+    unfinished: int
+    crashed: int
+    submitted: int
+    endings: dict[str, int]
+    halts: Calls
+    audits: Calls
+    spent: Amounts
+    saved: Amounts
+    """An estimate, since halted runs never showed their length."""
+    saved_low: Amounts
+    saved_high: Amounts
+    saved_by_skipping: Amounts
+    shadow: Shadow | None
+    failed_decisions: int
+    warnings: list[str]
+    runs: list[RunRow]
+
+    @property
+    def name(self) -> str:
+        return self.agent or self.ledger
+
+    @property
+    def has_score(self) -> bool:
+        return bool(self.score.graded or self.score.halted)
+
+
+class TaskGap(BaseModel):
+    """Each agent's mean over its graded runs of one task."""
+
+    task_id: str
+    first: float
+    second: float
+
+
+class AgentComparison(BaseModel):
+    first: int
+    second: int
+    """Places in the report's `agents`."""
+    difference: Difference
+    better: Literal["first", "second"] | None
+    graded_in_both: int
+    differing_tasks: list[TaskGap]
+
+
+class Rank(BaseModel):
+    agent: int
+    """Its place in the report's `agents`."""
+    score: Estimate
+    """On the tasks that all the agents share."""
+    rank: int
+    best_rank: int
+    worst_rank: int
+    """The ranks that the real differences leave possible."""
+
+
+class Report(BaseModel):
+    format_version: int = FORMAT_VERSION
+    agents: list[AgentReport]
+    comparison: AgentComparison | None = None
+    """With two ledgers."""
+    ranking: list[Rank] = []
+    pairs: list[AgentComparison] = []
+    """Both with three ledgers or more. The pairs' intervals hold all together."""

@@ -1,0 +1,188 @@
+"""A report's tables, the same in the terminal and on the page."""
+
+from typing import NamedTuple
+
+from earlycall.reports.contents import AgentComparison, AgentReport, Calls, Report
+from earlycall.reports.estimate import Estimate
+from earlycall.reports.savings import Amounts
+from earlycall.reports.wording import distinct_names, dollars, interval, points, result, span
+
+_KINDS = {
+    "steps": "Steps",
+    "input_tokens": "Input tokens",
+    "cached_tokens": "of which cached",
+    "output_tokens": "Output tokens",
+    "cost_usd": "Dollars",
+}
+
+
+class TextTable(NamedTuple):
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+    numeric: tuple[int, ...] = ()
+    """The columns that are set to the right."""
+
+
+def named_figures(agent: AgentReport) -> list[tuple[str, Estimate]]:
+    """The score in both senses, and the other metrics that benchmarks publish."""
+    if not agent.has_score:
+        return []
+    score, metrics = agent.score, agent.metrics
+    figures = [("This pass", Estimate(score.estimate, score.low, score.high)), ("A rerun", agent.rerun)]
+    if agent.shadow and (halted := agent.shadow.score) and agent.shadow.halts.runs:
+        figures.append(("This pass, had it been halted", Estimate(halted.estimate, halted.low, halted.high)))
+    if metrics.mean_reward != metrics.resolve_rate:
+        by_reward = agent.measure == "reward"
+        figures.append(("Resolved", metrics.resolve_rate) if by_reward else ("Mean reward", metrics.mean_reward))
+    figures += [(f"pass@{one.k} (any of {one.k} passes)", one.any_passes) for one in metrics.rollouts]
+    return figures + [(f"pass^{one.k} (all {one.k} pass)", one.all_pass) for one in metrics.rollouts]
+
+
+def score_table(agent: AgentReport) -> TextTable:
+    rows = [(name, f"{figure.estimate:.1%}", span(figure)) for name, figure in named_figures(agent)]
+    return TextTable(("", "Score", "95% interval"), [*rows], (1, 2))
+
+
+def category_table(agent: AgentReport) -> TextTable:
+    shown = agent.metrics.categories if agent.has_score and len(agent.metrics.categories) > 1 else []
+    rows = [(c.name, f"{c.graded:,} of {c.runs:,}", f"{c.score.estimate:.1%}", span(c.score)) for c in shown]
+    return TextTable(("Category", "Graded", "Score", "95% interval"), [*rows], (1, 2, 3))
+
+
+def run_table(agent: AgentReport) -> TextTable:
+    score, halts, plan = agent.score, agent.halts, agent.plan
+    rows = [("Graded", score.graded, f"{agent.resolved:,} resolved"), ("Halted", halts.runs, _sides(halts))]
+    if halts.skipped:
+        rows.append(("of which skipped", halts.skipped, "halted at step 0"))
+    if plan:
+        rows.append(("Asked for, not graded", score.pending, ""))
+        rows.append(("Not asked for", plan.runs - score.graded - score.halted - score.pending, ""))
+        rows.append(("All", plan.runs, ""))
+    else:
+        rows.append(("Ended, not graded", agent.ungraded, ""))
+        rows.append(("Unfinished", agent.unfinished, "still going, or killed" if agent.unfinished else ""))
+        rows.append(("All", len(agent.runs), f"of {agent.planned:,} planned" if agent.planned else ""))
+    return TextTable(("Runs", "", ""), [(label, f"{count:,}", note) for label, count, note in rows], (1,))
+
+
+def cost_table(agent: AgentReport) -> TextTable:
+    """Each share is of what the evaluation would have cost with no halts."""
+    if agent.plan:  # Its dollars have a sentence of their own.
+        used = [(label, getattr(agent.spent, kind)) for kind, label in _KINDS.items() if kind != "cost_usd"]
+        return TextTable(("", "Spent"), [(label, f"{amount:,.0f}") for label, amount in used if amount], (1,))
+    shadow = agent.shadow
+    header = ("Saved (estimate)", "95% interval") * bool(agent.halts.runs) + ("Would have saved",) * bool(shadow)
+    rows = []
+    for kind, label in _KINDS.items():
+        if (spent := getattr(agent.spent, kind)) is None:
+            rows += [(label, "not recorded", *[""] * len(header))] if kind == "cost_usd" else []
+            continue
+        whole, cells = spent + (getattr(agent.saved, kind) or 0), [_amount(kind, agent.spent)]
+        if agent.halts.runs:
+            ends = f"{_amount(kind, agent.saved_low)} to {_amount(kind, agent.saved_high)}"
+            cells += [_amount(kind, agent.saved, whole), "" if getattr(agent.saved, kind) is None else ends]
+        rows.append((label, *cells, *([_amount(kind, shadow.saved, whole)] if shadow else [])))
+    return TextTable(("", "Spent", *header), rows, (1, 2, 3, 4))
+
+
+def fact_table(agent: AgentReport) -> TextTable:
+    rows: list[tuple[str, ...]] = []
+    if plan := agent.plan:
+        limits = [
+            plan.budget_usd and f"a budget of {dollars(plan.budget_usd)}",
+            plan.share and f"{plan.share:.0%} of the cost",
+            plan.precision and f"a precision of {100 * plan.precision:g} points",
+            agent.check and f"a verdict against {agent.check.baseline or 'the baseline'}",
+        ]
+        rows.append(("Stops at", ", or ".join(str(limit) for limit in limits if limit)))
+        rows.append(("Batches", f"{plan.batches}{'' if plan.done else ' so far'}"))
+    elif agent.halts.runs:
+        called = agent.resolved + agent.halts.predicted_pass, agent.score.graded + agent.halts.runs
+        rows.append(
+            ("Plain rate", f"{agent.score.plain:.1%} ({called[0]:,} of {called[1]:,}), with predictions as real")
+        )
+    if (agent.halts.runs and not plan) or agent.audits.runs:
+        advice = ". More audits narrow the interval" if agent.halts.runs else ""
+        rows.append(("Audits", f"{agent.audits.runs} drawn; {_checked(agent.audits)}{advice}"))
+    if shadow := agent.shadow:
+        detail = f": {_sides(shadow.halts)}; {shadow.halts.skipped} skipped at step 0" if shadow.halts.runs else ""
+        rows.append(("Would have halted", f"{shadow.halts.runs}{detail}"))
+        rows.append(("Would-be halts", _checked(shadow.halts)))
+        if shadow.score:
+            rows.append(("Would have reported", f"{shadow.score.estimate:.1%} ({interval(shadow.score)})"))
+        if shadow.submits:
+            rows.append(("Would have submitted", f"{shadow.submits} early, by EET"))
+    if agent.endings:
+        rows.append(("Endings", "; ".join(f"{ending}: {count}" for ending, count in agent.endings.items())))
+    if agent.crashed:
+        rows.append(("Crashed", str(agent.crashed)))
+    if agent.models or agent.failed_decisions:
+        rows.append(("Stopping model", ", ".join(agent.models) or "never answered"))
+    return TextTable(("", ""), rows)
+
+
+def differing_table(report: Report, pair: AgentComparison) -> TextTable:
+    names = distinct_names(report)
+    rows = [(task.task_id, result(task.first), result(task.second)) for task in pair.differing_tasks]
+    return TextTable(("Task", names[pair.first], names[pair.second]), [*rows])
+
+
+def ranking_table(report: Report) -> TextTable:
+    names = distinct_names(report)
+    rows = [
+        (
+            str(one.rank),
+            names[one.agent],
+            f"{one.score.estimate:.1%}",
+            span(one.score),
+            rank_span(one.best_rank, one.worst_rank),
+        )
+        for one in report.ranking
+    ]
+    return TextTable(("Rank", "Agent", "Score", "95% interval, this pass", "Possible ranks"), [*rows], (0, 2, 3, 4))
+
+
+def rank_span(best: int, worst: int) -> str:
+    return str(best) if best == worst else f"{best} to {worst}"
+
+
+def leads(report: Report) -> list[tuple[str, str, Estimate, bool]]:
+    """Each pair with the higher score first: the two names, the lead, and whether it is real. Real ones come first."""
+    names, found = distinct_names(report), []
+    for pair in report.pairs:
+        gap, one, other = pair.difference, names[pair.first], names[pair.second]
+        if gap.estimate >= 0:
+            found.append((one, other, Estimate(gap.estimate, gap.low, gap.high), bool(pair.better)))
+        else:
+            found.append((other, one, Estimate(-gap.estimate, -gap.high, -gap.low), bool(pair.better)))
+    return sorted(found, key=lambda lead: (not lead[3], -lead[2].estimate))
+
+
+def lead_table(report: Report) -> TextTable:
+    rows = [
+        (
+            one,
+            other,
+            points(lead.estimate),
+            f"{points(lead.low)} to {points(lead.high)}",
+            "yes" if real else "not shown",
+        )
+        for one, other, lead, real in leads(report)
+    ]
+    return TextTable(("Ahead", "Behind", "Points", "95% interval, all at once", "Real"), [*rows], (2, 3))
+
+
+def _sides(calls: Calls) -> str:
+    return f"{calls.predicted_pass:,} predicted to pass, {calls.predicted_fail:,} to fail" if calls.runs else ""
+
+
+def _checked(calls: Calls) -> str:
+    wrong = calls.wrong_pass + calls.wrong_fail
+    which = f" ({calls.wrong_pass} predicted to pass, {calls.wrong_fail} to fail)" if wrong else ""
+    return f"{calls.graded} graded, {wrong} wrong{which}"
+
+
+def _amount(kind: str, amounts: Amounts, whole: float = 0) -> str:
+    if (amount := getattr(amounts, kind)) is None:
+        return "unknown"
+    return (dollars(amount) if kind == "cost_usd" else f"{amount:,.0f}") + (f" ({amount / whole:.0%})" if whole else "")
