@@ -51,7 +51,7 @@ def paired_plans(held: Sequence[HeldAgent], recipe: Recipe, seed: int) -> pl.Dat
     for agent in held:
         plans = replay_plans([agent], recipe, _ORDERS_A_ROUND, seed)
         unhalted = recipe.replace(mid_run_halts="off")
-        alone = replay_plans([agent], unhalted, _ORDERS_A_ROUND, seed, None, ()) if plans["halted"].any() else plans
+        alone = replay_plans([agent], unhalted, _ORDERS_A_ROUND, seed, None, ()) if plans["halted"].sum() else plans
         errors = (alone["estimate"] - alone["true"]).abs()
         frames.append(plans.with_columns(seed=seed, history_error=errors, history_spent=alone["spent_share"]))
     return pl.concat(frames)
@@ -62,6 +62,7 @@ def until_sure(held: Sequence[HeldAgent], recipe: Recipe, below: str, reach: flo
     plans = paired_plans(held, recipe, 0)
     for seed in range(1, _MOST_ROUNDS):
         found = bootstrap_ratio(plans, below)
+        narrate("{count:,} plans: {ratio:.3f} ({low:.3f} to {high:.3f})".format(count=len(plans), **found))
         if len(plans) >= least and max(found["high"] - found["ratio"], found["ratio"] - found["low"]) <= reach:
             break
         plans = pl.concat([plans, paired_plans(held, recipe, seed)])
