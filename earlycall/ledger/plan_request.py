@@ -133,7 +133,7 @@ class _Inputs:
         if warning := unknown_tasks_warning(tasks, history.tasks):
             self.warn(warning)
         categories: dict[str, str] = {}
-        for source in (*self.related, baseline, request):
+        for source in (self.last_ledger, *self.related, baseline, request):
             categories |= source.categories if source else {}
         runs = request.runs or ((task_id, str(rollout)) for task_id in tasks for rollout in range(rollouts))
         against = (baseline.plan or baseline.rewards) if baseline else None
@@ -182,13 +182,22 @@ class _Inputs:
             return source
         if source is None or (str(source).lower() == NO_HISTORY and not Path(source).exists()):
             return History()
-        if is_ledger(path := Path(source).expanduser()):
-            earlier = self._earlier(path)
-            return (earlier.plan.history if earlier.plan else History(path.stem)).with_outcomes(earlier.outcomes)
+        if earlier := self.last_ledger:
+            return (earlier.plan.history if earlier.plan else History(Path(source).stem)).with_outcomes(
+                earlier.outcomes
+            )
         history = History.load(source)
         if history.problems:
             self.warn(f"Left out of history: {len(history.problems):,} records, the first at {history.problems[0]}.")
         return history
+
+    @cached_property
+    def last_ledger(self) -> Earlier | None:
+        """The history, if that is a ledger."""
+        source = self.request.history
+        return (
+            self._earlier(source) if isinstance(source, str | Path) and is_ledger(Path(source).expanduser()) else None
+        )
 
     @cached_property
     def baseline(self) -> Earlier | None:
@@ -204,7 +213,7 @@ class _Inputs:
         return [self._earlier(source, option="") for source in self.request.learn_from]
 
     def _tasks(self) -> Sequence[str]:
-        request, known = self.request, self.history.tasks
+        request, known = self.request, self.last_ledger.tasks if self.last_ledger else self.history.tasks
         tasks = request.tasks if request.runs is None else list(dict.fromkeys(task_id for task_id, _ in request.runs))
         if tasks is None and self.baseline:
             tasks = self.baseline.tasks

@@ -203,7 +203,8 @@ class StoredPlan:
 
         plan = Plan.restore(self._unpacked(state), self.history)
         runs = set(plan.runs)
-        spelled = match_tasks((row[0] for row in results), (task_id for task_id, _ in runs))
+        others = [row[0] for row in results if row[:2] not in runs]
+        spelled = match_tasks(others, (task_id for task_id, _ in runs)) if others else {}
         for task_id, rollout, reward, earlier_usd, cost_usd, draws in results:
             if (key := (spelled.get(task_id, task_id), rollout)) in runs:
                 _tell(plan, key, reward, earlier_usd, cost_usd, json.loads(draws or "[]"))

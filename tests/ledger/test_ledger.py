@@ -22,6 +22,7 @@ for n in range(int(sys.argv[2]), 40, 4):
 """
 
 
+@pytest.mark.slow
 def test_parallel_workers_killed_and_resumed_lose_and_repeat_nothing(tmp_path, pytestconfig):
     path = tmp_path / "ledger.db"
 

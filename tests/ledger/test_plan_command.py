@@ -184,6 +184,15 @@ def test_an_earlier_ledger_is_more_history():
     assert widths[1] == widths[2] != widths[0]
 
 
+def test_a_sampled_ledger_as_history_still_names_all_its_tasks():
+    table("tasks.csv", "task_id,category", [(task, task[-1]) for task in TASKS])
+    call(
+        "plan", "none", "--tasks", "tasks.csv", "--ledger", "first.db", "--share", 0.2, "--exec", lookup_command(TRUTH)
+    )
+    call("plan", "first.db", "--ledger", "plan.db", "--share", 0.2)
+    assert {run.task_id: run.category for run in stored().current().planned_runs()} == {t: t[-1] for t in TASKS}
+
+
 def test_a_larger_plan_reuses_a_smaller_ones_runs():
     call(*PLAN, "--exec", lookup_command(TRUTH))
     assert "--grades plan.db reuses" in call(*PLAN[:-1], 0.6).err
