@@ -19,11 +19,21 @@ from earlycall.serving.client import Client
 from earlycall.serving.launcher import Server, serve_arguments
 from earlycall.serving.wire import request_item
 from earlycall.stopping.decision import Action, Decision
+from earlycall.stopping.settings import Recipe
 from earlycall.trajectories.messages import step_bounds
 from earlycall.trajectories.simulate import write_simulated_benchmark
 
-_SWEEP = Sweep(backbones=("lightgbm", "logistic"), trials=2, orders=5, heartbeat=2)
-_AGENTS, _TASKS = 6, 100
+_SWEEP = Sweep(
+    recipe=Recipe(folds=2, stride=2),
+    backbones=("lightgbm",),
+    trials=1,
+    orders=3,
+    baselines=False,
+    fallback_share=0,
+    heartbeat=2,
+)
+_AGENTS, _TASKS = 13, 90
+"""The gate needs about a dozen agents to bound the distortion."""
 _RUNS_TO_TRY = 20
 _SCRIPTS = sysconfig.get_path("scripts")
 
