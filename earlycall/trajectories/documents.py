@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from earlycall.errors import InputError
-from earlycall.trajectories import files
+from earlycall.trajectories import files, large_json
 from earlycall.trajectories.json_text import parse
 
 _HEAD = 1 << 16
@@ -43,6 +43,8 @@ def records(file: Path) -> Iterator[Record]:
     first, more = head.partition(b"\n")[0].rstrip(), b"\n" in head
     if head.startswith(b"PAR1"):
         yield from _rows(file)
+    elif _OPENS.match(head) and _is_large_document(file, has_line=more and first.endswith((b"}", b"]"))):
+        yield from (Record(None, value) for value in large_json.values(file))
     elif _OPENS.match(head) and (not more or first.endswith((b"}", b"]"))) and _one_value_a_line(head):
         yield from _lines(file)
     elif _OPENS.match(head) and not (first.startswith(b'{"') and _EVENT_LINE.search(head)):
@@ -51,6 +53,10 @@ def records(file: Path) -> Iterator[Record]:
         yield from _lines(file)
     elif named_json:
         raise InputError("the file is not UTF-8 JSON" if head else "the file is empty")
+
+
+def _is_large_document(file: Path, has_line: bool) -> bool:
+    return not has_line and ".json" in {suffix.lower() for suffix in file.suffixes[-2:]} and files.is_large(file)
 
 
 def _one_value_a_line(head: bytes) -> bool:

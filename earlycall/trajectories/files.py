@@ -4,6 +4,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,8 +12,11 @@ import zstandard
 
 from earlycall.errors import InputError
 
-MAX_BYTES = 512 << 20
-"""Of one JSON document, one line or one run, after decompression."""
+MAX_BYTES = 64 << 20
+"""Of one line or one run, after decompression. Parsed, it can take eight times this."""
+
+MAX_STREAM_BYTES = 2 << 30
+"""Of a document that is read a run at a time, and of a line that is passed over."""
 
 MAX_TABLE_BYTES = 512 << 20
 """Of a table, which is read a row at a time."""
@@ -43,6 +47,15 @@ def read_whole(file: Path) -> bytes:
     return bytes(content)
 
 
+def is_large(file: Path) -> bool:
+    """Whether it is over the limit, after decompression."""
+    if file.suffix.lower() not in (".gz", ".zst"):
+        return file.stat().st_size > MAX_BYTES
+    with open_binary(file) as stream:
+        sizes = accumulate(map(len, iter(lambda: stream.read(1 << 20), b"")))
+        return any(size > MAX_BYTES for size in sizes)
+
+
 def read_lines(file: Path) -> Iterator[tuple[int, bytes | None]]:
     """The lines that are not blank, with their numbers. A line over the limit is None."""
     with open_binary(file) as stream:
@@ -61,8 +74,8 @@ def _skip_line(stream: IO[bytes]) -> None:
     skipped = 0
     while (piece := stream.readline(1 << 20)) and not piece.endswith(b"\n"):
         skipped += len(piece)
-        if skipped > MAX_BYTES:  # A small compressed file can hold a line without end.
-            raise OSError("the line is more than twice the limit")
+        if skipped > MAX_STREAM_BYTES:  # A small compressed file can hold a line without end.
+            raise OSError(f"the line goes on for over {MAX_STREAM_BYTES >> 30} GiB")
 
 
 class _WholeZstd(io.RawIOBase):

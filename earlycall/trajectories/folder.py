@@ -10,6 +10,7 @@ import orjson
 from earlycall.errors import InputError, StoredFormatError, require_format
 from earlycall.trajectories.dialects.chat import amount, dig, total
 from earlycall.trajectories.files import READ_ERRORS, read_lines, too_large
+from earlycall.trajectories.json_text import check_nesting, parse
 from earlycall.trajectories.messages import split_messages, step_bounds
 from earlycall.trajectories.outcomes import merged, read_stored_outcomes
 from earlycall.trajectories.rewards import as_credit
@@ -23,6 +24,9 @@ OUTCOMES = "outcomes.csv"
 SUFFIXES = (".jsonl", ".jsonl.gz", ".jsonl.zst")
 COMMITTED = ".committed"
 """Holds the files of a finished import until they are moved into place. They take precedence meanwhile."""
+
+_FAST_PARSER_BYTES = 8 << 20
+"""orjson reserves twelve times its input, and calls the input invalid if it cannot."""
 
 T = TypeVar("T")
 
@@ -107,13 +111,13 @@ class BenchmarkFolder:
                 raise StoredFormatError(f"{manifest} is damaged: it should hold a format_version") from error
             require_format(str(manifest), version, FORMAT_VERSION)
 
-    def _records(self, file: Path, parse: Callable[[dict[str, Any]], T]) -> Iterator[tuple[int, dict[str, Any], T]]:
+    def _records(self, file: Path, convert: Callable[[dict[str, Any]], T]) -> Iterator[tuple[int, dict[str, Any], T]]:
         number = 0
         try:
             for number, line in read_lines(file):
                 try:
                     record = parse_line(line)
-                    yield number, record, parse(record)
+                    yield number, record, convert(record)
                 except InputError as error:
                     self._report(file, number, str(error))
         except READ_ERRORS as error:
@@ -130,8 +134,9 @@ def parse_line(line: bytes | None) -> dict[str, Any]:
     if line is None:
         raise too_large("the line")
     try:
-        record = orjson.loads(line.removeprefix(b"\xef\xbb\xbf"))
+        record = parse(line) if len(line) > _FAST_PARSER_BYTES else orjson.loads(line.removeprefix(b"\xef\xbb\xbf"))
     except orjson.JSONDecodeError as error:
+        check_nesting(line)
         raise InputError(f"the line is not valid JSON: {error.msg} at character {error.pos + 1}") from error
     if not isinstance(record, dict):
         raise InputError("the line is not a JSON object")

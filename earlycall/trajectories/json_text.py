@@ -8,6 +8,9 @@ from earlycall.errors import InputError
 MAX_NESTING = 200
 """Real logs stay under 30. Python's parser, and code that walks its result, recurse once or twice a level."""
 
+MAX_CONTAINERS = 2_000_000
+"""Objects and arrays in one run. Each takes up to 200 bytes once parsed, however short its text."""
+
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ONE_KIND = bytes.maketrans(b"{}", b"[]")
 _PIECE = 1 << 20
@@ -28,13 +31,24 @@ def check_nesting(data: bytes) -> None:
                 break
             return  # Its brackets do not pair, which the parser reports.
         brackets = outer
-    raise InputError(f"the JSON is nested too deeply: the limit is {MAX_NESTING} levels")
+    raise too_deep()
+
+
+def too_deep() -> InputError:
+    return InputError(f"the JSON is nested too deeply: the limit is {MAX_NESTING} levels")
+
+
+def check_size(data: bytes) -> None:
+    """Refuse JSON that would overflow the stack or the memory."""
+    if len(data) > 2 * MAX_CONTAINERS and _brackets(data).count(b"[") > MAX_CONTAINERS:
+        raise InputError(f"the JSON is over the limit of {MAX_CONTAINERS:,} objects and arrays")
+    check_nesting(data)
 
 
 def parse(data: bytes) -> Any:
     """Python harnesses write NaN and lone surrogates, which the standard library reads and stricter parsers refuse."""
     try:
-        check_nesting(data)
+        check_size(data)
         return json.loads(data.decode("utf-8-sig", errors="replace"))
     except json.JSONDecodeError as error:
         at_end = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")

@@ -12,4 +12,4 @@ def as_credit(reward: float, pass_mark: float = 1.0) -> float | None:
     """From 0 to 1, or None for a reward on another scale."""
     if pass_mark > 1 or not 0 <= reward <= 1 + TOLERANCE:
         return None
-    return 1.0 if passes(reward) else float(reward)
+    return min(float(reward), 1.0)

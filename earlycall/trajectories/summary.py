@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from earlycall.trajectories.dialects.chat import amount, total
 from earlycall.trajectories.folder import BenchmarkFolder
+from earlycall.trajectories.task_ids import match_tasks, one_spelling
 from earlycall.trajectories.types import Problem, Run
 
 __all__ = ["AgentSummary", "Summary", "summarise"]
@@ -80,12 +81,14 @@ def summarise(path: Path | str) -> Summary:
     for row in rows:
         row.tasks, row.pass_rate = len(tasks[row.agent]), row.resolved / row.labelled if row.labelled else None
     outcomes, references = folder.outcomes(), folder.references()
+    spelling = one_spelling([*set().union(*tasks.values()), *(outcome.task_id for outcome in outcomes)])
+    all_tasks = {spelling[task] for played in tasks.values() for task in played}
     summary = Summary(
         runs=sum(row.runs for row in rows),
         labelled=sum(row.labelled for row in rows),
         resolved=sum(row.resolved for row in rows),
         steps=sum(row.steps for row in rows),
-        tasks=len(all_tasks := set().union(*tasks.values())),
+        tasks=len(all_tasks),
         agents=len(rows),
         references=len(references),
         outcomes=len(outcomes),
@@ -93,8 +96,11 @@ def summarise(path: Path | str) -> Summary:
         by_agent=rows,
         problems=folder.problems,
     )
-    disputed = sum(graded.get((o.agent, o.task_id)) == {not o.resolved} for o in outcomes)
-    results = {*graded, *((outcome.agent, outcome.task_id) for outcome in outcomes)}
+    listed: dict[tuple[str, str], set[bool]] = defaultdict(set)
+    for outcome in outcomes:
+        listed[outcome.agent, outcome.task_id].add(outcome.resolved)
+    disputed = sum(key in graded and grades.isdisjoint(graded[key]) for key, grades in listed.items())
+    results = {(agent, spelling[task]) for agent, task in (*graded, *listed)}
     passes = summary.resolved if rows else sum(outcome.resolved for outcome in outcomes)
     summary.warnings += _too_little(summary, results, passes)
     summary.warnings += _mixed(limits, suites)
@@ -105,8 +111,8 @@ def summarise(path: Path | str) -> Summary:
                 f"{one} and {other} have {count:,} identical runs. If they are one agent, keep one."
             )
     if disputed:
-        summary.warnings.append(f"outcomes.csv contradicts the label of the same agent's run on {disputed:,} rows.")
-    if references and all_tasks and not all_tasks & references.keys():
+        summary.warnings.append(f"outcomes.csv contradicts the label of the same agent's run on {disputed:,} tasks.")
+    if references and all_tasks and not match_tasks(all_tasks, references):
         summary.warnings.append("No run's task_id is an instance_id in tasks.jsonl, so no reference solution is used.")
     return summary
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from earlycall.errors import InputError
 from earlycall.trajectories import files
-from earlycall.trajectories.documents import is_document, records
+from earlycall.trajectories.documents import is_document, load, records
 from earlycall.trajectories.tables import NoHeaderError, read_table, workbook
 from earlycall.trajectories.tables.delimited import Line, long_cells, split_rows, text_lines
 from earlycall.trajectories.tables.results import rollout_name
@@ -49,9 +49,9 @@ def _from_table(file: Path) -> list[ListedTask]:
 
 
 def _from_list(file: Path) -> list[ListedTask]:
-    if is_document(file):
-        ids = [record.value for record in records(file)]
-        if not all(type(task_id) in (str, int) for task_id in ids):
+    if is_document(file) or file.suffix.lower() == ".json":
+        ids = [record.value for record in records(file)] if is_document(file) else load(file)
+        if not isinstance(ids, list) or not all(type(task_id) in (str, int) for task_id in ids):
             raise InputError(f"{file} is neither a list of task ids nor records with a task_id")
         return [ListedTask(str(task_id)) for task_id in ids]
     if file.suffix.lower() in WORKBOOKS:

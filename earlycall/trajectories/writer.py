@@ -190,13 +190,24 @@ class BenchmarkWriter:
 
 
 def _encode(record: dict[str, Any]) -> bytes:
-    try:  # Logs can hold half of a surrogate pair, which is no character and is replaced.
-        line = json.dumps(record, ensure_ascii=False, allow_nan=False).encode(errors="replace") + b"\n"
+    try:
+        if isinstance(messages := record.get("messages"), list):
+            # One wide character would make the text of the whole run take four bytes for each.
+            rest = {key: value for key, value in record.items() if key != "messages"}
+            rest["messages"] = []
+            line = b"".join([_dumped(rest)[:-2], b", ".join(map(_dumped, messages)), b"]}\n"])
+        else:
+            line = _dumped(record) + b"\n"
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the record is not plain JSON: {error}") from error
     if len(line) > files.MAX_BYTES:
         raise files.too_large("the run")
     return line
+
+
+def _dumped(value: Any) -> bytes:
+    """Logs can hold half of a surrogate pair, which is no character and is replaced."""
+    return json.dumps(value, ensure_ascii=False, allow_nan=False).encode(errors="replace")
 
 
 def _append(file: Path, line: bytes) -> None:

@@ -38,6 +38,19 @@ def imported(tmp_path: Path, files: dict | None = None, **settings):
     return runs, receipt
 
 
+def usage_in(run):
+    """Input, cached and output tokens, and dollars."""
+    names = ("input_tokens", "cached_tokens", "output_tokens", "cost_usd")
+    return tuple(round(sum(getattr(step.usage, name, 0) or 0 for step in run.steps), 9) for name in names)
+
+
+def outcomes_in(tmp_path):
+    folder = BenchmarkFolder(tmp_path / "bench")
+    outcomes = folder.outcomes()
+    assert folder.problems == []
+    return outcomes
+
+
 def chat(last="Done."):
     call = {"id": "a", "type": "function", "function": {"name": "bash", "arguments": json.dumps(LS)}}
     return [
@@ -216,6 +229,79 @@ def mlflow_trace():
     return {"info": {"tags": {"task_id": TASK}, "state": "OK", "assessments": [passed]}, "data": {"spans": spans}}
 
 
+def openhands_events():
+    def action(name, answer, number):
+        response = {"id": f"r{number}", "model": "m", "choices": [{"message": answer}], "usage": {"prompt_tokens": 100}}
+        metadata = {"tool_call_id": "a", "model_response": response}
+        return {"source": "agent", "action": name, "args": {}, "tool_call_metadata": metadata}
+
+    return [
+        {"source": "agent", "action": "system", "args": {"content": "Be careful."}},
+        {"source": "user", "action": "message", "args": {"content": PROMPT}},
+        {"source": "user", "action": "recall", "args": {}},
+        {"source": "environment", "observation": "recall", "content": "Added context."},
+        action("run", chat()[2], 1),
+        {"source": "agent", "observation": "run", "content": "cart.py"},
+        {"source": "agent", "action": "message", "args": {"content": "Done."}},
+    ]
+
+
+def openhands_sdk_events():
+    def text(words):
+        return [{"type": "text", "text": words}]
+
+    look = {"thought": text("Look."), "tool_name": "bash", "tool_call": {"arguments": json.dumps(LS)}}
+    done = {"llm_message": {"content": text("Done.")}, "llm_response_id": "r2"}
+    return [
+        {"kind": "SystemPromptEvent", "source": "agent", "system_prompt": {"text": "Be careful."}},
+        {"kind": "MessageEvent", "source": "user", "llm_message": {"content": text(PROMPT)}},
+        {"kind": "ActionEvent", "source": "agent", "llm_response_id": "r1", **look},
+        {"kind": "ObservationEvent", "source": "environment", "observation": {"content": text("cart.py")}},
+        {"kind": "MessageEvent", "source": "agent", **done},
+    ]
+
+
+def openhands_output(**fields):
+    metadata = {"llm_config": {"model": "x/m"}}
+    return {"instance_id": TASK, "metadata": metadata, "history": openhands_events(), "test_result": {}} | fields
+
+
+def terminal_bench(logs=None, task=TASK, **fields):
+    name = f"{task}.1-of-1.job"
+    result = {"trial_name": name, "task_id": task, "instruction": PROMPT, "is_resolved": True, "failure_mode": "unset"}
+    files = {f"{task}/{name}/agent-logs/{file}": content for file, content in (logs or {}).items()}
+    metadata = {"agent_name": "term", "model_name": "x/m"}
+    return files | {f"{task}/{name}/results.json": result | fields, "run_metadata.json": metadata}
+
+
+def agentdojo(**fields):
+    messages = [message | {"content": [{"type": "text", "content": message["content"]}]} for message in chat()]
+    messages[2]["tool_calls"] = [{"function": "bash", "args": LS, "id": "a"}]
+    names = {"suite_name": "", "pipeline_name": "m", "user_task_id": TASK, "injection_task_id": None}
+    return names | {"messages": messages, "error": None, "utility": True, "security": True} | fields
+
+
+def spans():
+    return [
+        {"type": "llm_call", "task_prompt": chat()[:2], "output": {"content": "Look."}},
+        {"type": "tool_call", "tool": "bash", "arguments": LS, "result": {"stdout": "cart.py", "exitCode": 0}},
+        {"type": "llm_call", "output": {"content": "Done.", "tool_calls": []}},
+    ]
+
+
+def model_calls(messages=None):
+    """A request and a response for each reply. The nth call takes 100 n input tokens."""
+    messages = messages or chat()
+    places = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
+    return [
+        (
+            {"model": "m", "messages": messages[:place]},
+            {"choices": [{"message": messages[place]}], "usage": {"prompt_tokens": 100 * number}},
+        )
+        for number, place in enumerate(places, 1)
+    ]
+
+
 def report(resolved=(), unresolved=(), **lists):
     return {"resolved_ids": list(resolved), "unresolved_ids": list(unresolved), **lists}
 
@@ -252,6 +338,27 @@ JOBS = {
     "tau2-bench": {"results.json": tau2(1.0)},
     "Inspect": {"log.json": inspect_log()},
     "MLflow trace": {"traces.jsonl": [mlflow_trace()]},
+    "OpenHands, events": {f"{TASK}.json": openhands_events(), "report.json": report([TASK])},
+    "OpenHands, output": {"output.jsonl": [openhands_output()], "report.json": report([TASK])},
+    "OpenHands, SDK": {"output.jsonl": [openhands_output(history=openhands_sdk_events(), test_result={"score": True})]},
+    "OpenHands, a file an event": {
+        **{f"{TASK}/events/{n + 7}.json": event for n, event in enumerate(openhands_events())},
+        f"{TASK}/event_cache/0-25.json": openhands_events()[:5],
+        "report.json": report([TASK]),
+    },
+    "Terminal-Bench 1": terminal_bench({"session.json": openhands_events()}),
+    "AgentDojo": {"none.json": agentdojo()},
+    "span list": {"a.json": {"instance_id": TASK, "resolved": True, "trajectory": spans()}},
+    "model calls": {
+        "calls.jsonl": [{"task_id": TASK, "request": asked, "response": got} for asked, got in model_calls()],
+        "results.jsonl": [{"task_id": TASK, "resolved": True}],
+    },
+    "model calls, in pairs": {
+        **{f"{TASK}/{n + 9}_request.json": asked for n, (asked, _) in enumerate(model_calls())},
+        **{f"{TASK}/{n + 9}_response.json": got for n, (_, got) in enumerate(model_calls())},
+        "report.json": report([TASK]),
+    },
+    "tau2-bench, folder": {"results.json": {"info": tau2()["info"]}, "simulations/a.json": tau2(1)["simulations"][0]},
     "message list": {"runs.jsonl": [{"instance_id": TASK, "resolved": True, "messages": chat()}]},
     "message list, Anthropic": {"run.json": {"task_id": TASK, "reward": 1, "system": "Hi.", "messages": anthropic()}},
     "message list, bare": {f"{TASK}.json": response_items(), "report.json": report([TASK])},

@@ -34,6 +34,25 @@ def test_import_says_what_it_took_and_summary_counts_it(tmp_path):
     assert row.split() == [r"[red]mine\x1b[2J", "2", "1", "100.0%", "4", "200", "120", "10", "1.00"]
 
 
+@pytest.mark.parametrize(
+    ("files", "left_out"),
+    [
+        ({"bad.json": '{"a'}, "1 skipped"),
+        ({"outcomes.csv": "agent,task_id,resolved,cost\na,t,1,#DIV/0!"}, "1 skipped"),
+        ({"report.json": samples.report(["elsewhere"])}, "1 grades with no run"),
+        ({"report.json": samples.report([], [samples.TASK])}, "1 in conflict"),
+    ],
+)
+def test_the_last_line_says_what_was_left_out_and_strict_imports_nothing(tmp_path, files, left_out):
+    job = lay_out(tmp_path / "job", JOBS["mini-swe-agent"])
+    assert "Left out" not in earlycall("import", job, "--out", tmp_path / "clean", "--strict")
+    lay_out(job, files)
+    with pytest.raises(InputError, match=left_out):
+        earlycall("import", job, "--out", tmp_path / "bench", "--strict")
+    assert not list(tmp_path.glob("bench/runs/*"))
+    assert earlycall("import", job, "--out", tmp_path / "bench").splitlines()[-1].startswith(f"Left out: {left_out}")
+
+
 def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
     add_runs(tmp_path, [{"agent": "zoë", "task_id": "t", "resolved": True, "messages": chat()}])
     command = [sys.executable, "-m", "earlycall", "summary", tmp_path]

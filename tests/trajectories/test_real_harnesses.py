@@ -1,6 +1,7 @@
 """Logs written by the real packages, with scripted models."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -8,6 +9,8 @@ from earlycall.trajectories.dialects.mini import from_mini
 from earlycall.trajectories.importer.labels import HALTED, read_labels
 from earlycall.trajectories.types import Usage
 from tests.trajectories.samples import PROMPT, TASK, chat, imported, write
+
+pytestmark = pytest.mark.slow
 
 COMMANDS = ["echo cart.py", "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"]
 
@@ -111,6 +114,54 @@ def test_inspect(tmp_path, log_format):
     look, done = runs[0].steps
     assert (look.calls[0].name, look.feedback, done.thought) == ("ls", ("cart.py " * 50,), "Done.")
     assert look.usage == Usage(input_tokens=100, cached_tokens=60, output_tokens=5)
+
+
+@pytest.mark.parametrize("log_format", ["eval", "json"])
+def test_inspect_with_examples_a_handoff_a_subagent_a_grader_and_a_retry(tmp_path, log_format):
+    inspect_ai = pytest.importorskip("inspect_ai")
+    from inspect_ai.agent import as_tool, handoff, react
+    from inspect_ai.dataset import Sample
+    from inspect_ai.log import ProvenanceData, invalidate_samples, read_eval_log, write_eval_log
+    from inspect_ai.model import ChatMessageAssistant, ChatMessageUser, ModelOutput, ModelUsage, get_model
+    from inspect_ai.scorer import model_graded_qa
+
+    def scripted(*outputs, tokens):
+        for output in outputs:
+            output.usage = ModelUsage(input_tokens=tokens, output_tokens=1, total_tokens=tokens + 1)
+        return get_model("mockllm/model", custom_outputs=list(outputs), memoize=False)
+
+    def evaluate(grade):
+        call, say = partial(ModelOutput.for_tool_call, "m"), partial(ModelOutput.from_content, "m")
+        editor, reader = (react(name=name, description="Helps.", submit=False) for name in ("editor", "reader"))
+        asks = [call("reader", {"input": "Read."}), say("Read."), call("transfer_to_editor", {}), say("Edited.")]
+        example = [ChatMessageUser(content="An example."), ChatMessageAssistant(content="Its answer.")]
+        task = inspect_ai.Task(
+            [Sample([*example, ChatMessageUser(content=PROMPT)], target="x", id=TASK)],
+            solver=react(tools=[as_tool(reader), handoff(editor)]),
+            scorer=model_graded_qa(model=scripted(say(f"GRADE: {grade}"), tokens=7000)),
+        )
+        model = scripted(*asks, call("submit", {"answer": "x"}), tokens=100)
+        return inspect_ai.eval(task, model=model, log_dir=str(tmp_path / "job"), log_format=log_format, display="none")
+
+    (first,) = evaluate("I")
+    (run,), receipt = imported(tmp_path)
+    assert [[call.name for call in step.calls] for step in run.steps] == [
+        ["reader"],
+        ["transfer_to_editor"],
+        [],
+        ["submit"],
+    ]
+    assert [step.usage.input_tokens for step in run.steps] == [200, 100, 100, 100]
+    assert (run.resolved, run.steps[0].feedback, receipt.warnings) == (False, ("Read.",), [])
+    assert [(score.stated, score.ours) for score in receipt.scores] == [(0, 0)]
+
+    log = invalidate_samples(read_eval_log(first.location), "all", ProvenanceData(author="a"))
+    write_eval_log(log, first.location)
+    assert [label.resolved for label in read_labels(tmp_path / "job")[0]] == [None]
+    again = read_eval_log(evaluate("C")[0].location)
+    again.eval.task_id, again.eval.created = log.eval.task_id, "2999-01-01T00:00:00+00:00"  # As a retry has them.
+    write_eval_log(again, again.location)
+    assert [label.resolved for label in read_labels(tmp_path / "job")[0]] == [True]
 
 
 def test_a_damaged_eval_log_is_reported(tmp_path):

@@ -9,6 +9,9 @@ import pytest
 from earlycall.trajectories.folder import BenchmarkFolder
 from earlycall.trajectories.importer.job import ImportSettings, import_runs
 from earlycall.trajectories.summary import summarise
+from earlycall.trajectories.types import Outcome
+
+pytestmark = pytest.mark.slow
 
 LABELS = {"1": True, "0": False, "": None}
 
@@ -38,6 +41,25 @@ def test_every_native_sample_imports_as_expected(shared_data, tmp_path):
         assert sorted(found) == sorted(expected), name
         assert all(run.prompt for run in runs), name
         assert receipt.skipped == receipt.conflicts == [], name
+
+
+def test_every_history_imports_whole(shared_data, tmp_path):
+    tables = sorted(shared_data.glob("histories/*/outcomes.csv"))
+    assert len(tables) == 10
+    for table in tables:
+        out = tmp_path / table.parent.name
+        assert import_runs([table.parent], out, ImportSettings(strict=True)).warnings == []
+        expected = [
+            Outcome(
+                *(row["agent"], row["task_id"], LABELS[row["resolved"]]),
+                *(float(row[name]) if row[name] else None for name in ("steps", "cost_usd")),
+                *(row["rollout"], float(row["reward"]) if row["reward"] else None),
+                *(row["date"] or None, row.get("category") or None),
+            )
+            for row in csv.DictReader(table.read_text().splitlines())
+            if row["resolved"]
+        ]
+        assert BenchmarkFolder(out).outcomes() == expected, table
 
 
 @pytest.mark.parametrize("benchmark", ["swe-bench-verified", "terminal-bench", "toolathlon"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from earlycall.trajectories.dialects.chat import Chat, add_usage, as_text, bill, dig, usage_of
@@ -49,7 +50,9 @@ def from_events(sample: dict[str, Any], model: str | None = None) -> Transcript:
             turns[-1].aside = add_usage(turns[-1].aside, _usage(event))
         else:
             early = add_usage(early, _usage(event))
-    messages = _conversation(turns, sample) if turns and _request(turns[0].event, sample) else _as_left(final, turns)
+    has_requests = bool(turns and _request(turns[0].event, sample))
+    is_trimmed = len(turns) > sum(message["role"] == "assistant" for message in final)
+    messages = _conversation(turns, sample) if has_requests or is_trimmed else _as_left(final, turns)
     bill(messages, early, step=0)
     return Transcript(messages, others)
 
@@ -107,7 +110,8 @@ def _as_left(final: list[dict[str, Any]], turns: list[_Turn]) -> list[Chat]:
 
 
 def _conversation(turns: list[_Turn], sample: dict[str, Any]) -> list[Chat]:
-    opening = _request(turns[0].event, sample)
+    before_any_reply = takewhile(lambda message: message["role"] != "assistant", sample.get("messages") or ())
+    opening = _request(turns[0].event, sample) or list(before_any_reply)
     messages = from_inspect(message | {"source": "input"} for message in opening)
     seen = set(map(_identity, opening))
     afterwards = [*(_request(turn.event, sample) for turn in turns[1:]), sample.get("messages") or []]

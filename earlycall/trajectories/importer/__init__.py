@@ -6,11 +6,13 @@ from earlycall.lazy import lazy_names
 
 if TYPE_CHECKING:
     from earlycall.trajectories.importer.job import ImportSettings, import_runs
-    from earlycall.trajectories.importer.receipt import Receipt
+    from earlycall.trajectories.importer.receipt import IncompleteImportError, Receipt
 
-__all__ = ["ImportSettings", "Receipt", "import_runs"]
+__all__ = ["ImportSettings", "IncompleteImportError", "Receipt", "import_runs"]
 
 # Adapters use this package's pass rule, and must not wait for every reader to load.
 __getattr__ = lazy_names(
-    __name__, {"ImportSettings": f"{__name__}.job", "import_runs": f"{__name__}.job", "Receipt": f"{__name__}.receipt"}
+    __name__,
+    dict.fromkeys(("ImportSettings", "import_runs"), f"{__name__}.job")
+    | dict.fromkeys(("IncompleteImportError", "Receipt"), f"{__name__}.receipt"),
 )

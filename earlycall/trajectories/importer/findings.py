@@ -106,6 +106,8 @@ class NativeRun:
     """Its name without the effort or model that tells it from others, which is how release 0.1 named it."""
     setup: str = ""
     """The model's full name, and whatever else may tell two agents of one name apart."""
+    is_tagged: bool = False
+    """Whether the user named its agent, who gets its setup as a suffix only where it has several."""
     rollout: str | None = None
     verdict: ReadGrade | None = None
     reward: float | None = None

@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +12,11 @@ from pydantic import Field
 from earlycall.errors import InputError
 from earlycall.trajectories.dialects.chat import dig
 from earlycall.trajectories.importer import findings
+from earlycall.trajectories.importer.agent_naming import folder_name, name_unfinished, split_tagged, table_name
 from earlycall.trajectories.importer.findings import Found, Label, NativeRun, PassRule, ResultRows, StatedScore
 from earlycall.trajectories.importer.labels import read_labels
 from earlycall.trajectories.importer.matching import Filed, UngradedRun, assign, is_halted, settle
-from earlycall.trajectories.importer.naming import PLAIN_NAMES, absolute, shown, task_from_path
+from earlycall.trajectories.importer.naming import absolute, shown, task_from_path
 from earlycall.trajectories.importer.outcome_rows import outcomes_of
 from earlycall.trajectories.importer.pieces import Piece, Pieces
 from earlycall.trajectories.importer.readers.result_table import as_label
@@ -121,10 +122,11 @@ class Harvest:
         graded |= {row.task_id for table in self._tables.values() for row in table.rows}
         graded |= {task_id.partition("/")[2] for task_id in graded if "/" in task_id}
         sharing = Counter(piece.run.named_by or piece.file for piece in pieces)
-        _name_unfinished(pieces)
+        split_tagged(pieces)
+        name_unfinished(pieces)
         for piece in pieces:
             is_alone = piece.run.named_by is not None or sharing[piece.file] == 1
-            agent = self._settings.agent or piece.run.agent or _folder_name(piece.source)
+            agent = self._settings.agent or piece.run.agent or folder_name(piece.source)
             self.runs.append(UngradedRun(piece, self._task_of(piece, graded, is_alone), agent))
 
     def _task_of(self, piece: Piece, graded: set[str], is_alone: bool) -> str:
@@ -167,7 +169,7 @@ class Harvest:
                 self.unused += [Filed(as_label(row, file), file) for row in rows if row.resolved is not None]
                 continue
             if file in unnamed and rows:
-                agent = agents.get(file) or _table_name(file, unnamed)
+                agent = agents.get(file) or table_name(file, unnamed)
                 if file not in agents:
                     self._receipt.warnings.append(f"{shown(file)} names no agent, so it is {agent}: --agent names it.")
                 rows = [replace(row, agent=agent) for row in rows]
@@ -188,28 +190,3 @@ class Harvest:
             cost = dig(whole_usage(None, run.stated), "cost")
             known = (None, cost, run.rollout or "0", run.reward, None, run.category)
             yield candidate.file, Outcome(candidate.agent, candidate.task_id, verdict.resolved, *known)
-
-
-def _name_unfinished(pieces: Iterable[Piece]) -> None:
-    """A run that broke off may not have logged its model. It is of its job's agent, where the job has only one."""
-    named: dict[tuple[str, Path], dict[str | None, NativeRun]] = defaultdict(dict)
-    for piece in pieces:
-        for folder in piece.file.parents[:2] if piece.run.setup else ():
-            named[piece.format, folder][piece.run.agent] = piece.run
-    for piece in pieces:
-        if (run := piece.run).ended and not run.setup:
-            near = next((found for folder in piece.file.parents[:2] if (found := named[piece.format, folder])), {})
-            if len(near) == 1 and str(next(iter(near))).startswith(run.agent or ""):
-                (other,) = near.values()
-                run.agent, run.plain_agent, run.setup = other.agent, other.plain_agent, other.setup
-
-
-def _table_name(file: Path, unnamed: list[Path]) -> str:
-    """Its folder's name, unless it shares the folder with another agent's table."""
-    stem = file.name.rpartition(".")[0]
-    is_plain = set(re.findall(r"[^\W\d_]+", stem.lower())) <= PLAIN_NAMES
-    return stem if not is_plain and sum(other.parent == file.parent for other in unnamed) > 1 else _folder_name(file)
-
-
-def _folder_name(source: Path) -> str:
-    return (source if source.is_dir() else source.parent).name or "agent"

@@ -76,8 +76,9 @@ class _Writing:
         for candidate in self._runs:
             try:
                 self._write_run(candidate, writer)
-            except InputError as error:
-                receipt.skipped.append(Problem(shown(candidate.file), candidate.piece.line, str(error)))
+            except (InputError, MemoryError) as error:
+                cause = str(error) or "there is not enough memory to store the run"
+                receipt.skipped.append(Problem(shown(candidate.file), candidate.piece.line, cause))
         for file, line, key in harvest.tasks:
             try:
                 receipt.tasks[writer.add_task(self._spool.get(key)[0]).value] += 1

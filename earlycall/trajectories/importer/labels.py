@@ -11,6 +11,7 @@ from earlycall.trajectories.importer.naming import absolute
 from earlycall.trajectories.importer.pieces import Piece, Pieces
 from earlycall.trajectories.importer.readers import result_table
 from earlycall.trajectories.importer.readers.swe_bench_report import standing
+from earlycall.trajectories.importer.readers.terminal_bench import ONLY_TRIAL
 from earlycall.trajectories.importer.scan import Scan
 from earlycall.trajectories.importer.spool import Spool
 from earlycall.trajectories.importer.totals import whole_usage
@@ -68,7 +69,7 @@ def _of_run(piece: Piece) -> Label | None:
     return Label(
         run.task_id,
         resolved,
-        run.rollout,
+        None if str(run.rollout).startswith(ONLY_TRIAL) else run.rollout,
         run.agent,
         note,
         run.halted,

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from earlycall.errors import InputError
-from earlycall.trajectories.dialects.chat import Chat, add_usage, as_example, bill, replies_in
+from earlycall.trajectories.dialects.chat import HALT_MARK, Chat, add_usage, as_example, bill, replies_in
 from earlycall.trajectories.dialects.stitch import add_call, gist
 from earlycall.trajectories.importer.findings import Finding, NativeRun
 from earlycall.trajectories.importer.naming import absolute
@@ -57,6 +57,7 @@ class Pieces:
         piece = Piece(run, absolute(finding.file), finding.line, finding.format, absolute(source))
         run.skip = run.skip or _fault(run.messages)
         messages, run.messages = [] if run.skip else run.messages, []
+        _take_halt(run, messages)
         self._store(piece, messages)
         if run.inherited is not None and not run.skip:
             piece.links = _digest(messages, run.inherited), _digest(messages, piece.steps)
@@ -130,6 +131,15 @@ def _fault(messages: list[Chat]) -> str:
     return ""
 
 
+def _take_halt(run: NativeRun, messages: list[Chat]) -> None:
+    """The proxy halts an agent by answering for the model. That answer, and what follows it, is no step."""
+    for place, message in enumerate(messages):
+        if message["role"] == "assistant" and message["content"].startswith(HALT_MARK):
+            del messages[place:]
+            run.halted, run.inherited, run.stated = True, None, run.stated._replace(calls=None)
+            return
+
+
 def _digest(messages: list[Chat], steps: int) -> bytes:
     replies = replies_in(messages)
     opening = messages[: step_bounds(messages)[0]]
@@ -175,7 +185,8 @@ def _with_subagents(pieces: list[Piece]) -> list[Piece]:
             parent.asides.append((min(step, parent.steps - 1), piece.usage))
             parent.usage = add_usage(parent.usage, piece.usage)
             if stated.usage and not stated.has_subagents:
-                parent.run.stated = stated._replace(usage=add_usage(stated.usage, piece.usage))
+                both = add_usage(stated.usage, piece.usage) or {}
+                parent.run.stated = stated._replace(usage={key: both[key] for key in stated.usage})
     return runs
 
 

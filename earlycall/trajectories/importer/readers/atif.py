@@ -6,11 +6,12 @@ from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.trajectories.agents import effort_in
-from earlycall.trajectories.dialects.atif import atif_usage, from_atif
-from earlycall.trajectories.dialects.chat import Chat, add_usage, amount, as_text, billed, dig, marks_halt
+from earlycall.trajectories.dialects.atif import from_atif
+from earlycall.trajectories.dialects.chat import Chat, amount, as_text, bill, billed, dig, marks_halt
 from earlycall.trajectories.documents import load
 from earlycall.trajectories.files import READ_ERRORS
 from earlycall.trajectories.importer.findings import NativeRun, Origin, Totals, name_of
+from earlycall.trajectories.importer.totals import usage_in, whole_usage
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -38,9 +39,14 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
                 subagent = subagent or load(file)
             except (InputError, *READ_ERRORS):
                 return None  # The run's own steps are whole without it.
-        return add_usage(*(atif_usage(s) for s in dig(subagent, "steps") or () if not s.get("is_copied_context")))
+        if not dig(subagent, "steps"):
+            return _stated([subagent]).usage
+        embedded.update({inner.get("trajectory_id"): inner for inner in subagent.get("subagent_trajectories") or ()})
+        return whole_usage(usage_in(from_atif(subagent["steps"], subagent_usage)), _stated([subagent]))
 
     messages = from_atif(_steps(documents), subagent_usage)
+    while embedded:  # No step says that it waited for these.
+        bill(messages, subagent_usage({"trajectory_id": next(iter(embedded))}))
     settings = (dig(record, "agent", "extra"), *record["steps"])
     yield NativeRun(
         messages,

@@ -88,7 +88,7 @@ def _run(sample: dict[str, Any], log: dict[str, Any], rule: PassRule) -> NativeR
             _agents_share(add_usage(*map(usage_of, (sample.get("model_usage") or {}).values())), transcript.others)
         ),
     )
-    effort = effort_in(spec.get("model_generate_config"), dig(log, "plan", "config"))
+    effort = effort_in(spec.get("model_generate_config"), spec.get("model_args"), dig(log, "plan", "config"))
     run.by(as_text(spec.get("solver")).rpartition("/")[2] or "inspect", spec.get("model"), effort)
     if solvers := [as_text(step.get("solver")) for step in dig(log, "plan", "steps") or ()]:
         run.setup += f" ({', '.join(solvers)})"

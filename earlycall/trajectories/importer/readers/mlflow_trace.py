@@ -38,7 +38,8 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
         examples=inherited,
     ).by(None, dig(settings, "model"), effort_in(settings, *places[:2]))
     if agent := name_of(dig(places[0], "agent"), dig(places[1], "agent")):
-        run.agent = run.plain_agent = agent
+        run.setup, run.agent, run.plain_agent = run.agent or "", agent, agent
+        run.is_tagged = True
     run.skip = "" if run.task_id else "the trace has no task: tag it with task_id"
     yield run.rewarded(_feedback(info), origin.rule)
 

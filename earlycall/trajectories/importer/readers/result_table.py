@@ -30,6 +30,8 @@ def is_table(file: Path, reading: Reading) -> bool:
     if ".txt" not in _suffixes(file):
         return bool(_suffixes(file) & _SUFFIXES)
     try:
+        if is_document(file) or file.name.lower().startswith("outcomes."):
+            return not is_document(file)
         with files.open_binary(file) as stream:
             head = stream.read(1 << 16)
         if head.startswith((b"\xff\xfe", b"\xfe\xff")):  # Excel's "Unicode text", which the reader explains.

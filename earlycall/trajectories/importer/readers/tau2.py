@@ -7,7 +7,7 @@ from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.trajectories.agents import agent_name, effort_in
-from earlycall.trajectories.dialects.chat import amount, as_text, billed, dig
+from earlycall.trajectories.dialects.chat import amount, as_text, billed, dig, replies_in
 from earlycall.trajectories.dialects.providers import from_messages
 from earlycall.trajectories.documents import load
 from earlycall.trajectories.importer.findings import NativeRun, Origin, ReadGrade, Totals, name_of
@@ -54,6 +54,10 @@ def _run(simulation: dict[str, Any], info: Any, origin: Origin) -> NativeRun:
         suite=as_text(dig(info, "environment_info", "domain_name")),
         stated=Totals(billed(cost=simulation.get("agent_cost"))),
     ).by(None if scaffold == "llm_agent" else scaffold, dig(agent, "llm"), effort_in(agent))
+    # A task can start in the middle of a scripted conversation, whose replies nobody was billed for.
+    run.examples = next(
+        (n for n, step in enumerate(replies_in(run.messages)) if dig(step, "usage", "prompt_tokens")), 0
+    )
     run.plain_agent = agent_name(None, dig(agent, "llm"))
     return run.rewarded({"reward": dig(simulation, "reward_info", "reward")}, origin.rule)
 

@@ -1,5 +1,6 @@
 """Terminal-Bench 1: a job's `results.json`, and its trial folders with their agents' logs."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,8 @@ from earlycall.trajectories.importer.readers.each import AgentsLog, each_run
 from earlycall.trajectories.types import Problem
 
 RESULTS = "results.json"
+ONLY_TRIAL = "1-of-1."
+"""Starts the rollout of a task that was run once, whose grade is about whichever run a ledger has."""
 _TRIAL_NAME = re.compile(r"(.+)\.\d+-of-\d+(\..+)?")
 _AGENTS_FAULT = ("agent_timeout", "context_length_exceeded", "output_length_exceeded", "fatal_llm_parse_error")
 
@@ -36,7 +39,8 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun | StatedS
 
 
 def is_trial(folder: Path) -> bool:
-    return bool(_TRIAL_NAME.fullmatch(folder.name)) or _is_result(_loaded(folder / RESULTS))
+    has_logs = any(os.path.isdir(folder / name) for name in ("agent-logs", "panes"))  # noqa: PTH112
+    return bool(has_logs and _TRIAL_NAME.fullmatch(folder.name)) or _is_result(_loaded(folder / RESULTS))
 
 
 def read_trial(folder: Path, rule: PassRule, agents_log: AgentsLog) -> Iterator[NativeRun | Problem]:

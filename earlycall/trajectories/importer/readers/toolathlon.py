@@ -20,6 +20,7 @@ def recognises(record: dict[str, Any]) -> bool:
 def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
     config, status = record["config"], as_text(record.get("status"))
     spent, passed = record.get("agent_cost") or {}, record.get("pass")
+    calls = dig(record, "key_stats", "assistant_turns") or spent.get("total_requests")  # The latter is often one more.
     if passed is None:
         passed = _evaluation(origin.file.with_name("eval_res.json"))
     yield NativeRun(
@@ -31,7 +32,7 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
         ended="" if status == "success" else status,
         limits={"steps": amount(config.get("max_steps_under_single_turn_mode"))},
         parts=(origin.file.parent / "conversation_history", origin.file.parent / "workspace"),
-        stated=Totals(billed(*map(spent.get, _TOTALS)), amount(spent.get("total_requests"))),
+        stated=Totals(billed(*map(spent.get, _TOTALS)), amount(calls)),
     ).by(None, config.get("agent_short_name"))
 
 

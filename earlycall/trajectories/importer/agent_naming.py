@@ -1,0 +1,44 @@
+"""Names the agents of runs and tables that do not say enough about themselves."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from earlycall.trajectories.importer.findings import NativeRun
+from earlycall.trajectories.importer.naming import PLAIN_NAMES
+from earlycall.trajectories.importer.pieces import Piece
+
+
+def split_tagged(pieces: list[Piece]) -> None:
+    """One tag on the runs of two models names two agents."""
+    tagged, setups = [piece.run for piece in pieces if piece.run.is_tagged and piece.run.setup], defaultdict(set)
+    for run in tagged:
+        setups[run.plain_agent].add(run.setup)
+    for run in tagged:
+        if len(setups[run.plain_agent]) > 1:
+            run.agent = f"{run.agent}_{run.setup}"
+
+
+def name_unfinished(pieces: list[Piece]) -> None:
+    """A run that broke off may not have logged its model. It is of its job's agent, where the job has only one."""
+    named: dict[tuple[str, Path], dict[str | None, NativeRun]] = defaultdict(dict)
+    for piece in pieces:
+        for folder in piece.file.parents[:2] if piece.run.setup else ():
+            named[piece.format, folder][piece.run.agent] = piece.run
+    for piece in pieces:
+        if (run := piece.run).ended and not run.setup:
+            near = next((found for folder in piece.file.parents[:2] if (found := named[piece.format, folder])), {})
+            if len(near) == 1 and str(next(iter(near))).startswith(run.agent or ""):
+                (other,) = near.values()
+                run.agent, run.plain_agent, run.setup = other.agent, other.plain_agent, other.setup
+
+
+def table_name(file: Path, unnamed: list[Path]) -> str:
+    """Its folder's name, unless it shares the folder with another agent's table."""
+    stem = file.name.rpartition(".")[0]
+    is_plain = set(re.findall(r"[^\W\d_]+", stem.lower())) <= PLAIN_NAMES
+    return stem if not is_plain and sum(other.parent == file.parent for other in unnamed) > 1 else folder_name(file)
+
+
+def folder_name(source: Path) -> str:
+    return (source if source.is_dir() else source.parent).name or "agent"
