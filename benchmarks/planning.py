@@ -93,11 +93,29 @@ def score(data: Path, tables: list[str], plans: int) -> Rows:
 
 
 def held(data: Path, tables: list[str], plans: int) -> Rows:
-    yield ["Table", *(drift or "no drift" for drift in (None, *DRIFTS)), "Worst error over a random subset's"]
+    yield [
+        "Table",
+        *(drift or "no drift" for drift in (None, *DRIFTS)),
+        "Over all",
+        "Worst error over a random subset's",
+    ]
+
+    def row(name: str, cells: list[list[Played]]) -> list[Any]:
+        worst = max(cell.error.mean() / cell.random_error.mean() for by_share in cells for cell in by_share)
+        shares = (" / ".join(f"{100 * cell.held.mean():.1f}" for cell in by_share) for by_share in cells)
+        return [
+            name,
+            *shares,
+            f"{100 * np.mean([[cell.held for cell in by_share] for by_share in cells]):.1f}",
+            f"{worst:.2f}",
+        ]
+
+    every = []
     for table in tables:
-        cells = [[replay(data / table, plans, d, drifted(d), share=share) for share in SHARES] for d in (None, *DRIFTS)]
-        worst = max(cell.error.mean() / cell.random_error.mean() for row in cells for cell in row)
-        yield [table, *(" / ".join(f"{100 * cell.held.mean():.1f}" for cell in row) for row in cells), f"{worst:.2f}"]
+        every.append([[replay(data / table, plans, d, drifted(d), share=s) for s in SHARES] for d in (None, *DRIFTS)])
+        yield row(table, every[-1])
+    pooled = np.concatenate(every, axis=-1)
+    yield row("All", [[Played(*cell) for cell in by_share] for by_share in pooled])
 
 
 def shapes(data: Path, tables: list[str], plans: int) -> Rows:
@@ -185,21 +203,23 @@ def checks(data: Path, tables: list[str], plans: int) -> Rows:
         half = max(LEAST_HISTORY, len(case.earlier) // 2)  # The partners are kept out of history.
         history = history_of(case.earlier[:half])
         for old, new in (pair for other in case.earlier[half:] for pair in permutations((case.agent, other))):
-            change = np.mean(list(new.rewards.values())) - np.mean(list(old.rewards.values()))
+            before, after = _on_shared_runs(old.rewards, new.rewards)
+            change = (sum(after.values()) - sum(before.values())) / len(after)
             name = names[sum(change > edge for edge in (-0.1, -0.05, -1e-9, 0.025))]
-            check(name, history, old.rewards, new.rewards, new.costs, 0.05)
+            check(name, history, before, after, new.costs, 0.05)
     for case, rng in trials(data / SWE_BENCH, plans):
-        history, old = case.history_but_the_last, case.earlier[-1].rewards
-        everywhere, easy = np.ones(len(case.layout.task_of), bool), case.layout.task_of >= 300
-        for name, change, among in (
-            ("Exactly none", 0, everywhere),
-            ("Exactly the margin", -25, everywhere),
-            ("Exactly the margin, all among easy tasks", -25, easy),
+        old, new = case.earlier[-1].rewards, case.agent.rewards
+        if old.keys() != new.keys() or abs(sum(old.values()) - sum(new.values())) > 0.08 * len(new):
+            continue
+        rate, easy = case.frame.pass_rates[:, 0], case.layout.task_of >= 0.6 * len(new)
+        doubt, margin = rate * (1 - rate) + 0.01, 0.05 * len(new)
+        for name, drop, where in (
+            ("Exactly none", 0, doubt),
+            ("Exactly the margin", margin, doubt),
+            ("Exactly the margin, all among easy tasks", margin, easy),
         ):
-            level = _with_total(case.agent.rewards, sum(old.values()), everywhere, rng)
-            check(
-                name, history, old, _with_total(level, sum(old.values()) + change, among, rng), case.agent.costs, 0.05
-            )
+            moved = _with_total(_with_total(new, sum(old.values()), doubt, rng), sum(old.values()) - drop, where, rng)
+            check(name, case.history_but_the_last, old, moved, case.agent.costs, 0.05)
     for case in cases(data / RERUNS):
         for old, new in permutations(case.agent.passes, 2):
             if old.keys() == new.keys():
@@ -217,11 +237,16 @@ def checks(data: Path, tables: list[str], plans: int) -> Rows:
         ]
 
 
-def _with_total(rewards: Rewards, total: float, among: np.ndarray, rng: np.random.Generator) -> Rewards:
-    """Flip random runs, all one way, until this many pass."""
+def _on_shared_runs(old: Rewards, new: Rewards) -> tuple[Rewards, Rewards]:
+    return {run: old[run] for run in new if run in old}, {run: new[run] for run in new if run in old}
+
+
+def _with_total(rewards: Rewards, total: float, weights: np.ndarray, rng: np.random.Generator) -> Rewards:
+    """Flip runs, all one way and each with odds by its weight, until this many pass."""
     values = np.array(list(rewards.values()))
     short = round(total - values.sum())
-    values[rng.choice(np.flatnonzero(among & (values == (short < 0))), abs(short), replace=False)] = short > 0
+    odds = 1.0 * weights * (values == (short < 0))
+    values[rng.choice(len(values), abs(short), replace=False, p=odds / odds.sum())] = short > 0
     return dict(zip(rewards, values.tolist(), strict=True))
 
 

@@ -15,6 +15,10 @@ _GROWTH = 0.3
 """Each look adds this part of what has been spent."""
 _FIRST_LOOK = 0.75
 """The first look has this many runs, over the margin."""
+_OVERSHOOT = 0.6
+"""Wald's thresholds are for a look after every run. A batch carries the evidence about this far past them."""
+_HIDDEN = 0.1
+"""Of a drop that the sample has not shown, the part taken to lie in runs that had little chance of being made."""
 
 
 class SequentialTest:
@@ -36,7 +40,9 @@ class SequentialTest:
         fall = baseline.total - total.above.centre
         lead = total.below.centre - (baseline.total - self.margin) - 1e-7
         fall_error = math.sqrt(total.above.error**2 + baseline.variance + self.luck_variance)
-        lead_error = math.sqrt(total.below.error**2 + baseline.variance)
+        predicted, chance = self._now.sample.prediction.left_out * baseline.size, self._now.chance
+        stands_for = float(predicted @ (1 / np.maximum(chance, 1e-6) - 1) / predicted.sum())
+        lead_error = math.sqrt(total.below.error**2 + baseline.variance + _HIDDEN * max(lead, 0) * stands_for)
         return self._normal(fall / max(fall_error, 1e-9)), self._normal(lead / max(lead_error, 1e-9))
 
     def verdict(self) -> CheckWord:
@@ -47,9 +53,9 @@ class SequentialTest:
             return "fail"
         fall, lead = self.distances()
         evidence = (max(fall, 0) ** 2 - max(lead, 0) ** 2) / 2
-        if evidence >= -math.log(goal.false_alarm_rate):
+        if evidence >= -math.log(goal.false_alarm_rate) - _OVERSHOOT:
             return "fail"
-        if evidence <= math.log(goal.miss_rate):
+        if evidence <= math.log(goal.miss_rate) + _OVERSHOOT:
             return "pass"
         if self.exhausted and not self._now.sample.missing[baseline.compared].any():
             return "fail" if evidence > 0 else "pass"

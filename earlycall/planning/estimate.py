@@ -11,7 +11,7 @@ _IMAGINED_SURPRISES = 0.2
 """A sample with no surprise among the sure-looking runs does not show that there is none."""
 _LEAN = 0.5
 """How far the interval's centre moves from the unbiased total to the sharp one."""
-_CREDIT, _MOST_NOISE = 0.6, 0.3
+_CREDIT, _MOST_NOISE = 0.75, 0.3
 """The interval takes credit for this part of the noise that the move removes, counting at most that share of the
 variance as noise. The rest pays for the bias of a model that is wrong by too little to be noticed."""
 _FOR_STRANGERS = 0.5

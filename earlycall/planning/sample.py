@@ -9,7 +9,7 @@ from earlycall.planning.roster import Roster
 USUAL_LUCK_SHARE = 0.7
 """Where no rollouts were repeated. Histories with repeated rollouts give about this."""
 _REPEATS_TO_MATCH_HISTORY = 10
-_REPEATS_TO_BELIEVE = 10
+_REPEATS_TO_BELIEVE = 8
 
 
 class TaskSample:
