@@ -89,7 +89,9 @@ class RegisteredModel:
     def record(self, version: int, verdict: str | None, event: str) -> str:
         """Say what last happened to a version, before its summary. Returns the whole reason."""
         found = self.get(version)
-        reason = f"{event} {found.tags.get(SUMMARY, '')}".strip()
+        if (summary := found.tags.get(SUMMARY)) is None:  # Earlier releases kept the figures only in the reason.
+            self.tag(version, SUMMARY, summary := found.tags.get(REASON, ""))
+        reason = f"{event} {summary}".strip()
         # The UI shows the description most plainly, but one that a person wrote is theirs.
         if not found.description or found.description == found.tags.get(REASON):
             self.client.update_model_version(self.name, str(version), reason)

@@ -4,15 +4,12 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
 
-from earlycall.registry.figures import CONFIDENCE, AnyFigures, BudgetFigures, Figures, Gain
+from earlycall.registry.figures import TWO_SIDED, AnyFigures, BudgetFigures, Figures, Gain, lower_bound
 from earlycall.registry.limits import HELD, TOLERANCE, Limits
 
 Finding = Literal["passed", "rejected", "too little evidence"]
 
-_MISS_CONFIDENCE = 0.975
-"""A rate misses its limit when the whole 95% interval is below it."""
 _MORE_TRIALS = np.unique(np.geomspace(1, 1e7, 1400).round())
 
 
@@ -41,11 +38,6 @@ def against_limits(limits: Limits, figures: AnyFigures) -> Ruling:
     return _PASSED
 
 
-def lower_bound(right: float, trials: float, confidence: float = CONFIDENCE) -> float:
-    """Clopper and Pearson's, one-sided."""
-    return float(betaincinv(right, trials - right + 1, 1 - confidence)) if right > 0 else 0.0
-
-
 def accuracy_bound(figures: Figures) -> float:
     return lower_bound((figures.halts - figures.errors) / figures.clustering, figures.halts / figures.clustering)
 
@@ -72,7 +64,7 @@ def _rate(what: str, rate: float, trials: float, limit: float, noun: str, cluste
     independent = trials / clustering
     right, floor = rate * independent, tolerated(limit)
     seen = f"{what} {rate:.1%} over {counted(trials, noun)}"
-    if 1 - lower_bound(independent - right, independent, _MISS_CONFIDENCE) < limit:
+    if 1 - lower_bound(independent - right, independent, TWO_SIDED) < limit:
         return Ruling("rejected", f"{seen} is below {limit:.1%} beyond sampling error")
     if (bound := lower_bound(right, independent)) >= floor:
         return _PASSED

@@ -7,10 +7,12 @@ from typing import Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from scipy.special import ndtri, stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 CONFIDENCE = 0.95
 """One-sided, for every bound on which a promotion rests."""
+TWO_SIDED = 0.975
+"""One end of a 95% interval."""
 
 Pair = tuple[str, str]
 """An agent, and one of its tasks or one of its plans."""
@@ -77,6 +79,11 @@ class Figures(_Strict):
         return 1 - self.errors / self.halts if self.halts else None
 
     @property
+    def best_accuracy(self) -> float:
+        """The upper end of the 95% Clopper-Pearson interval, for independent halts."""
+        return 1 - lower_bound(self.errors, self.halts, TWO_SIDED)
+
+    @property
     def saving(self) -> Gain:
         """The gain over halting nothing."""
         if self.saving_margin is not None:
@@ -133,6 +140,11 @@ class BudgetFigures(_Strict):
 AnyFigures = Figures | BudgetFigures
 
 
+def lower_bound(right: float, trials: float, confidence: float = CONFIDENCE) -> float:
+    """Clopper and Pearson's, one-sided."""
+    return float(betaincinv(right, trials - right + 1, 1 - confidence)) if right > 0 else 0.0
+
+
 def chance_distortion(agents: Sequence[tuple[float, int]], accuracy: float) -> float:
     """The distortion, in points, that an unbiased model of this accuracy rarely passes, given (halts, runs) an agent.
 
@@ -141,4 +153,4 @@ def chance_distortion(agents: Sequence[tuple[float, int]], accuracy: float) -> f
     deviations = [100 * math.sqrt(halts * (1 - accuracy)) / runs for halts, runs in agents if runs]
     mean = math.sqrt(2 / math.pi) * sum(deviations)
     spread = math.sqrt(1 - 2 / math.pi) * math.hypot(*deviations)
-    return float(mean + ndtri(0.975) * spread) / max(len(deviations), 1)
+    return float(mean + ndtri(TWO_SIDED) * spread) / max(len(deviations), 1)

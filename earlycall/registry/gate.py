@@ -6,10 +6,9 @@ from earlycall.registry.evidence import (
     against_limits,
     beyond_chance,
     counted,
-    lower_bound,
     more_data,
 )
-from earlycall.registry.figures import AnyFigures, BudgetFigures, Figures, Gain
+from earlycall.registry.figures import AnyFigures, BudgetFigures, Figures, Gain, lower_bound
 from earlycall.registry.limits import Limits
 
 

@@ -22,6 +22,7 @@ def test_without_torch_the_mlp_is_skipped_unless_it_is_named(monkeypatch):
             sweep.settled(notes.append)
 
 
+@pytest.mark.slow
 def test_the_judge_puts_every_backbone_on_one_sample_and_keeps_what_was_given(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     sweep = Sweep(judge=True, recipe=Recipe(stride=1)).settled(print)

@@ -49,6 +49,10 @@ class CrossFit:
         self._conditions, self._progress, self._fitter = conditions, progress, fitter
         self._measured: dict[str, AnyFigures] = {}
 
+    def measure_model(self, predictor: Predictor) -> AnyFigures:
+        self._progress(f"gate: measuring the recipe of model {predictor.model_id}")
+        return self.measure(predictor.recipe)
+
     def measure(self, recipe: Recipe) -> AnyFigures:
         if recipe.has_budget and self._conditions.has_budget:
             recipe = recipe.replace(**self._conditions.model_dump(include={"share", "budget_usd", "precision"}))

@@ -31,7 +31,7 @@ def register(name: str, dataset: Dataset, recipe: Recipe, held_out: SweepSplit) 
 
 
 def pass_gate(name: str, version: int, limits: Limits, evidence: CrossFit, *, loosen: bool) -> Verdict:
-    verdict = promote(name, version, limits, lambda predictor: evidence.measure(predictor.recipe), loosen=loosen)
+    verdict = promote(name, version, limits, evidence.measure_model, loosen=loosen)
     if verdict.champion in (None, version) or verdict.figures is None:
         return verdict
     model = RegisteredModel(name)
