@@ -9,7 +9,7 @@ import json
 import math
 from typing import Any
 
-from openai import OpenAI
+from openai import APIError, OpenAI
 
 from earlycall.harnesses import Monitor
 
@@ -29,7 +29,11 @@ def solve(monitor: Monitor, client: OpenAI, llm: str, task_id: str, question: st
     for _ in range(MAX_STEPS):
         if run.decide(billed).action != "continue":  # earlycall
             return
-        response = client.chat.completions.create(model=llm, messages=messages, tools=TOOLS)
+        try:
+            response = client.chat.completions.create(model=llm, messages=messages, tools=TOOLS)
+        except APIError as error:
+            run.fail(type(error).__name__, billed)  # earlycall
+            return
         reply = response.choices[0].message.model_dump(exclude_none=True)
         results = [use_tool(call) for call in reply.get("tool_calls", ())]
         messages += [reply, *results]
@@ -50,14 +54,16 @@ def use_tool(call: dict[str, Any]) -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", help="the URL of a served earlycall model, or a model folder")
+    parser.add_argument("model", help="an earlycall model's URL, folder or URI, a history, or `none`")
     parser.add_argument("--ledger", required=True)
     parser.add_argument("--llm", required=True, help="the agent's model")
+    parser.add_argument("--share", type=float, help="of a full pass's cost to spend")
     options = parser.parse_args()
-    monitor = Monitor(options.model, options.ledger, agent=f"tool-loop_{options.llm}")  # earlycall
-    client = OpenAI()
-    for task_id, (question, answer) in TASKS.items():
-        solve(monitor, client, options.llm, task_id, question, answer)
+    agent, client = f"tool-loop_{options.llm}", OpenAI()
+    with Monitor(options.model, options.ledger, agent=agent, tasks=TASKS, share=options.share) as monitor:  # earlycall
+        while batch := monitor.next_batch():  # earlycall
+            for task_id, _ in batch:
+                solve(monitor, client, options.llm, task_id, *TASKS[task_id])
 
 
 if __name__ == "__main__":

@@ -77,14 +77,14 @@ def play(monitor, task_id, steps, resolved=None, rollout="0"):
 
 
 @contextmanager
-def json_server(answer, port=0):
+def json_server(answer, port=0, status=200):
     """A loopback server that gives `answer(path, body)` to each POST. Yields its URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             reply = json.dumps(answer(self.path, body)).encode()
-            self.send_response(200)
+            self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(reply)))
             self.end_headers()

@@ -6,13 +6,19 @@ import sys
 
 import pytest
 
+from benchmarks.live_replay import Replay
 from earlycall.experiments.replay.runs import replay_live
 from earlycall.harnesses import Monitor
+from earlycall.ledger.stored_plan import stored_plan_at
+from earlycall.registry import open_store, save_pyfunc
 from earlycall.stopping.decision import Grade
 from earlycall.stopping.predictor import Predictor
+from earlycall.stopping.settings import Recipe
+from earlycall.stopping.training import fit_predictor
 from earlycall.trajectories.folder import parse_run
 from earlycall.trajectories.messages import step_bounds
 from earlycall.trajectories.simulate import write_simulated_benchmark
+from tests.harnesses.scripted import earlycall
 
 pytestmark = pytest.mark.slow
 
@@ -50,3 +56,30 @@ def test_a_model_folder_halts_where_the_replay_does_with_grades_as_they_come(pla
     stops = replay_live(Predictor.load(model), list(map(parse_run, records)), grades_at_start)
     assert [entry.call and entry.call.step for entry in monitor.ledger.entries()] == stops
     assert any(stops)
+
+
+def test_a_model_uri_gives_a_plan_its_history_and_its_odds(simulated, simulated_dataset, tmp_path, monkeypatch):
+    predictor = fit_predictor(simulated_dataset.without_agent("simulated-2"), Recipe(share=0.4, mid_run_halts="on"))
+    save_pyfunc(predictor, tmp_path / "model")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    store = open_store()
+    store.create_registered_model("early")
+    store.set_registered_model_alias(
+        "early", "champion", store.create_model_version("early", str(tmp_path / "model")).version
+    )
+
+    replay = Replay(tmp_path / "replay")
+    monkeypatch.syspath_prepend(replay.variables["PYTHONPATH"])
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "hf")
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+    records = [json.loads(line) for line in (simulated / "runs" / "simulated-2.jsonl").read_text().splitlines()]
+    options = ["--share", "0.4", "--ledger", "ledger.db", "--grader", replay.grader, "--grades", replay.report]
+    earlycall("run", "models:/early@champion", *options, "--", *replay.prepare(records))
+
+    stored = stored_plan_at("ledger.db")
+    plan, entries = stored.current(), stored.ledger.entries()
+    assert plan.done and not plan.unknown_tasks and not any(entry.errors for entry in entries)
+    halted = [entry for entry in entries if entry.status == "halted"]
+    assert halted and all(replay.calls()[entry.task_id] == entry.draws[-1].step for entry in halted)
+    assert plan.score().low <= sum(record["resolved"] for record in records) / len(records) <= plan.score().high

@@ -151,9 +151,9 @@ def test_earlycall_run_halts_the_stock_terminus_across_summaries_and_calls_no_ve
 
 def test_the_agent_class_follows_the_jobs_error_policy(tmp_path):
     write_tasks(tmp_path)
-    overrides = {name: {"has_valid_reward": True} for name in ("APIError", "InternalServerError")}
+    overrides = {"AuthenticationError": {"has_valid_reward": True}}
     (tmp_path / "job.json").write_text(json.dumps({"override_error_policy": overrides}))
-    with served(ScriptedModel()) as model_url, json_server(lambda *_: {}) as llm_url:
+    with served(ScriptedModel()) as model_url, json_server(lambda *_: {}, status=401) as llm_url:
         ran = harbor(tmp_path, *job_arguments(model_url, llm_url), "-c", "job.json", "-i", "halted")
     assert ran.returncode == 0, ran.stdout + ran.stderr
     [entry] = Ledger(tmp_path / "jobs" / "job" / "earlycall.db").entries()
