@@ -13,6 +13,9 @@ from earlycall.trajectories.types import Step
 
 Convert = Callable[[Sequence[Any]], list[dict[str, Any]]]
 
+_BILLS = ("usage", "response")
+"""No decision reads these, and they are the deepest parts of a message, so an edit inside one is not looked for."""
+
 
 def plain_messages(messages: Sequence[Any]) -> list[dict[str, Any]]:
     """Loops often append the OpenAI SDK's reply object as it is."""
@@ -22,9 +25,9 @@ def plain_messages(messages: Sequence[Any]) -> list[dict[str, Any]]:
 class Transcript:
     """After `read(messages)`, `prompt` and `steps` are those of `split_messages(convert(messages))`.
 
-    That holds when earlier messages were replaced, edited in place or dropped. `convert` turns a harness's own
-    messages into OpenAI chat messages; it is given a reply and what follows it, up to the next reply.
-    One thread at a time.
+    That holds when earlier messages were replaced, dropped, or edited in place outside their usage. `convert`
+    turns a harness's own messages into OpenAI chat messages; it is given a reply and what follows it, up to the
+    next reply. One thread at a time.
     """
 
     def __init__(self, convert: Convert = plain_messages) -> None:
@@ -103,7 +106,7 @@ class _Snapshot:
         if isinstance(value, str):
             return value
         if isinstance(value, dict):
-            return {key: self._copy(each) for key, each in value.items()}
+            return {key: each if key in _BILLS else self._copy(each) for key, each in value.items()}
         if isinstance(value, list):
             return [self._copy(each) for each in value]
         if isinstance(value, tuple):
