@@ -50,9 +50,11 @@ class Transcript:
                 raise InputError("messages must be a list")
             messages = list(messages)
         same = self._given.shared_with(messages)
-        # The turn before the first change is read again, since what follows may add to its feedback.
-        turn = max(bisect_left(self._turns, same) - 1, 0)
-        first, offset = self._turns[turn], self._turn_starts[turn]
+        if 0 < same == len(self._given) < len(messages) and _is_reply(messages[same]):
+            turn, first, offset = len(self._turns), same, len(self.messages)
+        else:  # The turn before the first change is read again, since what follows may add to its feedback.
+            turn = max(bisect_left(self._turns, same) - 1, 0)
+            first, offset = self._turns[turn], self._turn_starts[turn]
         turns = [first, *(place for place in range(first + 1, len(messages)) if _is_reply(messages[place]))]
         new: list[dict[str, Any]] = []
         turn_starts = []
@@ -87,6 +89,9 @@ class _Snapshot:
         self._fields: list[Any] = []
         self._owners: list[int] = []
 
+    def __len__(self) -> int:
+        return len(self._copies)
+
     def shared_with(self, messages: list[Any]) -> int:
         """How many messages at the start are as they were."""
         same = _shared(self._copies, messages)
@@ -103,10 +108,8 @@ class _Snapshot:
                 self._copies.append(object())  # Equal to nothing, so it is read again each time.
 
     def _copy(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return value
         if isinstance(value, dict):
-            return {key: each if key in _BILLS else self._copy(each) for key, each in value.items()}
+            return {k: v if type(v) is str or k in _BILLS else self._copy(v) for k, v in value.items()}
         if isinstance(value, list):
             return [self._copy(each) for each in value]
         if isinstance(value, tuple):

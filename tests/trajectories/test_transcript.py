@@ -73,7 +73,7 @@ def test_a_late_step_converts_no_more_than_an_early_one():
         messages += [Reply(content=str(step), tool_calls=[]), {"role": "tool", "content": "ok"}]
         converted.clear()
         assert transcript.read(messages) == step
-        assert sum(converted) <= 4
+        assert sum(converted) == (2 if step else 3)
 
 
 def test_a_harness_form_is_converted_a_turn_at_a_time():
