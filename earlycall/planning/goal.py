@@ -14,7 +14,7 @@ class PlanGoal:
     precision: float | None = None
     margin: float | None = None
     false_alarm_rate: float = 0.05
-    miss_rate: float = 0.1
+    miss_rate: float = 0.05
     run_cost_usd: float | None = None
 
     def __post_init__(self) -> None:

@@ -73,7 +73,7 @@ class Plan:
         baseline: "Mapping[RunKey, float] | Plan | None" = None,
         margin: float | None = None,
         false_alarm_rate: float = 0.05,
-        miss_rate: float = 0.1,
+        miss_rate: float = 0.05,
         run_cost_usd: float | None = None,
         seed: int = 0,
         categories: Mapping[str, str] | None = None,
