@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.settings import NO_BACKBONE, Recipe
 from earlycall.stopping.training import fit_predictor
 
-_SAMPLES_A_TRIAL = 5
+_SAMPLES_A_TRIAL = 3
 _THRESHOLDS = Recipe(backbone=NO_BACKBONE)
 
 
@@ -60,6 +61,13 @@ def rows_of(case: Case, rng: np.random.Generator, equal_to_planner: bool) -> Ite
             yield known | {"method": name, "estimate": estimate, "spent": share}
 
 
+@cache
+def benchpred_process(python: Path, method: str) -> "subprocess.Popen[str]":
+    """One for all the tables, since it is slow to start. It ends when its input closes."""
+    command = [python, Path(__file__).with_name("budget_benchpred.py"), method]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
 def benchpred_rows(cases: Sequence[Case], python: Path, method: str) -> Iterator[dict[str, Any]]:
     """It draws runs at random and knows no costs, so it gets the same share of the runs."""
     arrays: dict[str, Any] = {}
@@ -73,9 +81,12 @@ def benchpred_rows(cases: Sequence[Case], python: Path, method: str) -> Iterator
         arrays |= {f"history_{number}": table, f"rewards_{number}": rewards, f"sizes_{number}": sizes}
     with tempfile.TemporaryDirectory() as folder:
         np.savez(file := Path(folder) / "cases.npz", **arrays)
-        command = [python, Path(__file__).with_name("budget_benchpred.py"), file, method]
-        answer = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    for case, estimates in zip(cases, json.loads(answer.splitlines()[-1]), strict=True):
+        process = benchpred_process(python, method)
+        assert process.stdout is not None
+        print(file, file=process.stdin, flush=True)
+        if not (answer := process.stdout.readline()):
+            raise SystemExit(f"benchpred did not run under {python}")
+    for case, estimates in zip(cases, json.loads(answer), strict=True):
         for trial, estimate in enumerate(estimates):
             order = trial // _SAMPLES_A_TRIAL
             known = {"order": order, "agent": case.held.agent, "true": case.rewards[order].mean()}
@@ -112,7 +123,7 @@ def threshold_case(held: HeldAgent, scored: list[HeldOutRuns], orders: int, drif
     decisions = replay(scored, _THRESHOLDS, orders, drift=drift)
     turns = decisions.partition_by("order")
     rewards = [turn["resolved"].cast(pl.Float64).to_numpy() for turn in turns]
-    shares = [float(held.costs @ turn["stop_step"].is_null().to_numpy() / held.costs.sum()) for turn in turns]
+    shares = [float(1 - held.costs @ turn["stop_step"].is_not_null().to_numpy() / held.costs.sum()) for turn in turns]
     rates = estimate_rates(decisions, corrected=True).select("order", "agent", "true", "estimate", "low", "high")
     return Case(
         held, rewards, shares, rates.with_columns(method=pl.lit("threshold halts"), spent=pl.Series(shares)).to_dicts()
@@ -144,7 +155,7 @@ if __name__ == "__main__":
     parser.add_argument("job", choices=("samples", "thresholds"))
     parser.add_argument("tables", type=Path, nargs="+")
     parser.add_argument("--share", type=float, default=0.25)
-    parser.add_argument("--orders", type=int, default=20)
+    parser.add_argument("--orders", type=int, default=10)
     parser.add_argument("--benchpred", type=Path, help="The Python of an environment that has benchpred.")
     parser.add_argument("--method", default="aipw", help="One of benchpred's.")
     arguments = parser.parse_args()
