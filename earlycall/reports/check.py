@@ -71,8 +71,8 @@ class CheckReport:
     def terms(self) -> str:
         found = self.findings
         return (
-            f"The check is set to fail at most {100 * found.false_alarm_rate:g}% of agents that are no worse, "
-            f"and to pass at most {100 * found.miss_rate:g}% of those that are {100 * found.margin:g} points worse."
+            f"The check is set to fail about {100 * found.false_alarm_rate:g}% of agents that are no worse, "
+            f"and to pass about {100 * found.miss_rate:g}% of those that are {100 * found.margin:g} points worse."
         )
 
     @property

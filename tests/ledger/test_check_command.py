@@ -67,6 +67,13 @@ def test_stricter_error_rates_cost_more():
     assert made[0] < made[1]
 
 
+def test_the_default_error_rates_are_the_librarys():
+    call(*CHECK)
+    ours = stored().current().findings()
+    theirs = Plan(None, stored().current().runs, baseline={(TASKS[0], "0"): 1}, margin=0.1).findings()
+    assert (ours.false_alarm_rate, ours.miss_rate) == (theirs.false_alarm_rate, theirs.miss_rate)
+
+
 def test_the_baseline_can_be_a_partly_run_plan():
     call("plan", "history.csv", "--ledger", "main.db", "--share", 0.6, "--exec", lookup_command(BEFORE))
     called = call(*CHECK, "--baseline", "main.db", "--exec", lookup_command(BROKEN))
