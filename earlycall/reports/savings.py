@@ -13,14 +13,16 @@ from earlycall.reports.estimate import Estimate
 from earlycall.stopping.decision import Decision
 
 _PRIORS = {
-    "level": (0.0, 10.0),
-    "log of the task's usual length": (1.0, 0.3),
-    "easiness": (0.0, 0.05),
-    "passes": (0.0, 0.3),
-    "called to pass": (0.0, 0.25),
-    "called to fail": (0.0, 0.25),
+    "level": (0.0, 10.0, 10.0),
+    "log of the task's usual length or cost": (1.0, 0.3, 0.3),
+    "easiness": (0.0, 0.05, 0.3),
+    "passes": (0.0, 0.3, 0.3),
+    "called to pass": (0.0, 0.25, 0.4),
+    "called to fail": (0.0, 0.25, 0.4),
 }
-"""The mean and spread of each effect on the log of a run's cost. Only audits can narrow the last two."""
+"""Each effect on the log of a run's cost: its mean, its spread, and its spread where history has no such figure.
+
+Only audits can narrow the last two."""
 _USUAL_SCATTER, _RUNS_TO_OUTWEIGH_IT = 0.6, 3
 """A run's variance over its squared mean."""
 
@@ -73,7 +75,8 @@ def _saved(kind: str, halted: Sequence[Entry], finished: Sequence[Entry]) -> Est
     billed = [(entry, amounts) for entry, amounts in billed if amounts.sum() > 0]
     if not billed:
         return None
-    seen, unseen = np.array([_features(entry) for entry, _ in billed]), np.array(list(map(_features, halted)))
+    seen = np.array([_features(entry, kind) for entry, _ in billed])
+    unseen = np.array([_features(entry, kind) for entry in halted])
     totals, lengths = (np.array([measure(amounts) for _, amounts in billed]) for measure in (np.sum, len))
     effects, covariance, scatter = _fit(seen, totals / totals.mean())
     seen_size, unseen_size = np.exp(seen @ effects), np.exp(unseen @ effects)
@@ -98,7 +101,8 @@ def _saved(kind: str, halted: Sequence[Entry], finished: Sequence[Entry]) -> Est
 
 def _fit(features: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """A gamma regression with a log link: its effects, their covariance, and the scatter around it."""
-    means, spreads = np.array(list(_PRIORS.values())).T
+    means, with_lengths, without = np.array(list(_PRIORS.values())).T
+    spreads = with_lengths if features[:, 1].any() else without
     effects, scatter = means.copy(), _USUAL_SCATTER
     effects[0] = math.log(np.mean(sizes / np.exp(features @ means)))
     for _ in range(15):
@@ -109,13 +113,21 @@ def _fit(features: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return effects, covariance, float(scatter)
 
 
-def _features(entry: Entry) -> list[float]:
+def _features(entry: Entry, kind: str) -> list[float]:
     """In the order of `_PRIORS`."""
     decision = entry.call or entry.last or Decision()
     passes = decision.p_success if entry.resolved is None else entry.resolved
     call = decision.predicted if entry.called_halt else None
-    length, easiness = max(decision.evidence.get("length", 1), 0.01), decision.evidence.get("easiness", 0)
-    return [1, math.log(length), easiness, 0.5 if passes is None else passes, call is True, call is False]
+    evidence = decision.evidence
+    length = evidence.get("length", 1) if kind == "steps" else evidence.get("relative_cost", evidence.get("length", 1))
+    return [
+        1,
+        math.log(max(length, 0.01)),
+        evidence.get("easiness", 0),
+        0.5 if passes is None else passes,
+        call is True,
+        call is False,
+    ]
 
 
 def _recorded_kinds(entries: Sequence[Entry]) -> list[str]:

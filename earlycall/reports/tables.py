@@ -34,8 +34,8 @@ def named_figures(agent: AgentReport) -> list[tuple[str, Estimate]]:
     if metrics.mean_reward != metrics.resolve_rate:
         by_reward = agent.measure == "reward"
         figures.append(("Resolved", metrics.resolve_rate) if by_reward else ("Mean reward", metrics.mean_reward))
-    figures += [(f"pass@{one.k} (any of {one.k} passes)", one.any_passes) for one in metrics.rollouts]
-    return figures + [(f"pass^{one.k} (all {one.k} pass)", one.all_pass) for one in metrics.rollouts]
+    figures += [(f"pass@{one.k} (any of {one.k})", one.any_passes) for one in metrics.rollouts]
+    return figures + [(f"pass^{one.k} (all of {one.k})", one.all_pass) for one in metrics.rollouts]
 
 
 def score_table(agent: AgentReport) -> TextTable:
@@ -169,7 +169,7 @@ def lead_table(report: Report) -> TextTable:
         )
         for one, other, lead, real in leads(report)
     ]
-    return TextTable(("Ahead", "Behind", "Points", "95% interval, all at once", "Real"), [*rows], (2, 3))
+    return TextTable(("Ahead", "Behind", "Points", "Joint 95% interval", "Real"), [*rows], (2, 3))
 
 
 def _sides(calls: Calls) -> str:

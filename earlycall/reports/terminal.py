@@ -19,8 +19,9 @@ def for_terminal(report: Report) -> Iterator[RenderableType]:
         if not report.ranking:
             yield from _details(agent)
         yield from (_text(f"Warning: {warning}", "yellow") for warning in agent.warnings)
+        yield _text("")
     if said := wording.verdict(report):
-        yield from (_text(""), _text(said, "bold"))
+        yield _text(said, "bold")
     if report.comparison:
         yield _text(wording.differing(report.comparison))
         yield from _table(tables.differing_table(report, report.comparison))

@@ -92,6 +92,8 @@ def verdict(report: Report) -> str | None:
         )
     if not (pair := report.comparison):
         return None
+    if not all(agent.has_score for agent in report.agents):
+        return "There is nothing to compare until both have a score."
     gap, names = pair.difference, distinct_names(report)
     said = {"first": f"{names[0]} is better", "second": f"{names[1]} is better"}
     return (

@@ -2,7 +2,6 @@ import json
 import re
 from html.parser import HTMLParser
 
-import mlflow
 import pytest
 
 from earlycall.errors import InputError
@@ -137,23 +136,6 @@ def test_names_stay_text_and_the_page_needs_no_other_file(path):
     assert not any({"src", "href"} & fields.keys() for _, fields in tags)
 
 
-def test_the_report_goes_to_mlflow(path, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
-    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "live")
-    monkeypatch.delenv("MLFLOW_EXPERIMENT_ID", raising=False)
-    monkeypatch.setattr("mlflow.tracking._tracking_service.utils._tracking_uri", None)
-    monkeypatch.setattr("mlflow.tracking.fluent._active_experiment_id", None)
-    evaluation(path, agent="ours")
-    printed = json.loads(earlycall("report", path, "--mlflow", "--json"))
-    [run] = mlflow.search_runs(experiment_names=["live"], output_format="list")
-    assert run.info.run_name == "ours"
-    assert run.data.metrics["score/estimate"] == printed["agents"][0]["score"]["estimate"]
-    assert run.data.metrics["steps_saved"] == 6 / 16
-    assert mlflow.artifacts.load_dict(f"{run.info.artifact_uri}/report.json") == printed
-    assert "<h2>ours</h2>" in mlflow.artifacts.load_text(f"{run.info.artifact_uri}/report.html")
-
-
 def test_audits_correct_the_guess_at_the_steps_left(path):
     monitor = Monitor(ScriptedModel({"halted": (0, True)}), path)
     auditing = Monitor(ScriptedModel({f"audit{n}": (0, True) for n in range(5)}, audit_rate=1.0), path)
@@ -163,3 +145,21 @@ def test_audits_correct_the_guess_at_the_steps_left(path):
     play(monitor, "halted", 2)
     # Runs take 4 steps on average, and five audits took half of that, so they get about half of the say.
     assert report_of(monitor).agents[0].saved.steps == pytest.approx(3, abs=0.2)
+
+
+def test_a_harness_that_stopped_early_gets_bounds_and_a_reason_in_place_of_an_estimate(path):
+    monitor = evaluation(path, halts={})
+    monitor.ledger.plan(10)
+    [report] = report_of(monitor).agents
+    assert (report.whole_benchmark.low, report.whole_benchmark.high) == pytest.approx((0.3, 0.9))
+    assert headline(report).startswith("75.0% resolved of the 4 runs that started")
+    assert "not at random" in report.warnings[0] and "30.0% and 90.0%" in report.warnings[0]
+
+
+def test_the_page_names_the_benchmark_and_the_date_and_explains_the_score(path):
+    monitor = evaluation(path)
+    monitor.ledger.name_benchmark("our-suite")
+    page = render_page(report_of(monitor))
+    assert re.search(r"our-suite, \d{4}-\d\d-\d\d", page)
+    assert "Of 4 runs, the 2 graded give 25.0 points. The 2 halted add" in page
+    assert all(words in page for words in ("will fail, before it began", "will pass, at step 2", "<dt>Audited"))

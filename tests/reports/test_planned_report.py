@@ -1,0 +1,50 @@
+import pytest
+
+from earlycall.ledger.stored_plan import StoredPlan
+from earlycall.reports.page import render_page
+from tests.reports.ledgers import as_json, passing, planned_ledger, printed, report_on
+
+
+def test_a_plan_is_reported_with_its_own_score_and_money(tmp_path):
+    ledger = planned_ledger(tmp_path / "plan.db", passing(120, 200), share=0.3)
+    own, [agent] = StoredPlan.of(ledger).current().score(), as_json(ledger)["agents"]
+    assert [agent["score"][key] for key in ("estimate", "low", "high")] == [own.estimate, own.low, own.high]
+    assert own.low < 0.6 < own.high
+    assert agent["rerun"]["low"] < own.low and own.high < agent["rerun"]["high"]
+    made = len(ledger.entries())
+    assert agent["spent"]["cost_usd"] == agent["plan"]["spent_usd"] == pytest.approx(made / 2)
+    assert agent["plan"]["full_cost_usd"]["estimate"] == pytest.approx(100)
+    assert agent["saved"]["cost_usd"] == pytest.approx(100 - made / 2)
+    assert not agent["warnings"] and agent["whole_benchmark"] is None
+    assert all(part in printed(ledger) for part in (f"Spent ${made / 2:.2f}", "$100.00", f"Not asked for {200 - made}"))
+
+
+def test_runs_with_no_grade_are_named_and_a_late_grade_counts_without_being_stored(tmp_path):
+    ledger = planned_ledger(tmp_path / "plan.db", passing(100), share=0.3, lost=2)
+    [agent] = as_json(ledger)["agents"]
+    lost = [task for task, _ in agent["plan"]["ungraded"]]
+    assert len(lost) == agent["score"]["pending"] == 2
+    assert all(task in printed(ledger).split("Without a grade:")[1] for task in lost)
+
+    before, grades = ledger.path.read_bytes(), tmp_path / "late.csv"
+    grades.write_text("task_id,resolved\n" + "".join(f"{task},1\n" for task in lost))
+    [later] = as_json(ledger, "--grades", grades)["agents"]
+    assert later["score"]["pending"] == 0 and later["score"]["low"] > agent["score"]["low"]
+    assert ledger.path.read_bytes() == before
+
+
+@pytest.mark.parametrize("batches", [0, 1])
+def test_an_unfinished_plan_says_so_and_claims_no_savings(tmp_path, batches):
+    ledger = planned_ledger(tmp_path / "plan.db", passing(50), share=0.6, batches=batches)
+    report = report_on(ledger)
+    assert "more runs to make" in report.agents[0].warnings[0] and report.agents[0].saved.cost_usd is None
+    assert ("No score yet" in printed(ledger)) == ("No score yet" in render_page(report)) == (not batches)
+
+
+def test_a_check_is_reported_with_its_verdict_and_what_broke(tmp_path):
+    baseline = {(task, "0"): float(passed) for task, passed in passing(90).items()}
+    ledger = planned_ledger(tmp_path / "check.db", passing(30), baseline=baseline, margin=0.1)
+    findings = as_json(ledger)["agents"][0]["check"]["findings"]
+    assert findings["verdict"] == "fail" and findings["broke"] and not findings["fixed"]
+    for shown in (printed(ledger), render_page(report_on(ledger))):
+        assert "FAIL: worse than the baseline" in shown and findings["broke"][0]["task_id"] in shown
