@@ -26,9 +26,13 @@ def load(file: Path) -> Any:
 
 
 def is_document(file: Path) -> bool:
-    """Whether it starts as JSON or Parquet does."""
+    """Whether it starts as JSON or Parquet does, or is JSON Lines under a banner."""
     head = _head(file)
-    return head.startswith(b"PAR1") or bool(_OPENS.match(head))
+    return head.startswith(b"PAR1") or bool(_OPENS.match(head) or (_is_named_json(file) and _EVENT_LINE.search(head)))
+
+
+def _is_named_json(file: Path) -> bool:
+    return bool({".json", ".jsonl", ".ndjson", ".traj"} & {suffix.lower() for suffix in file.suffixes[-2:]})
 
 
 def _head(file: Path) -> bytes:
@@ -39,7 +43,6 @@ def _head(file: Path) -> bytes:
 def records(file: Path) -> Iterator[Record]:
     """Nothing, for a file that is neither JSON nor Parquet. Raises InputError for one that is broken as a whole."""
     head = _head(file)
-    named_json = bool({".json", ".jsonl", ".ndjson", ".traj"} & {suffix.lower() for suffix in file.suffixes[-2:]})
     first, more = head.partition(b"\n")[0].rstrip(), b"\n" in head
     if head.startswith(b"PAR1"):
         yield from _rows(file)
@@ -51,7 +54,7 @@ def records(file: Path) -> Iterator[Record]:
         yield from _items(load(file))
     elif _EVENT_LINE.search(head):  # A captured event stream, with a banner or a broken line on top.
         yield from _lines(file)
-    elif named_json:
+    elif _is_named_json(file):
         raise InputError("the file is not UTF-8 JSON" if head else "the file is empty")
 
 

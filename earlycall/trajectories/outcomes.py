@@ -10,6 +10,7 @@ from pathlib import Path
 
 from earlycall.errors import InputError
 from earlycall.trajectories.tables import Table, open_table
+from earlycall.trajectories.tables.cells import is_plain_text
 from earlycall.trajectories.tables.delimited import Line, text_lines
 from earlycall.trajectories.tables.results import OPTIONAL, Reading, Result, read_results, results_of
 from earlycall.trajectories.task_ids import one_spelling
@@ -133,7 +134,7 @@ class OutcomeTable:
 
     def add(self, outcome: Outcome) -> None:
         for name in filter(None, (outcome.agent, outcome.task_id, outcome.rollout, outcome.category, outcome.date)):
-            if name.startswith(("=", "+", "-", "@")) or not name.isprintable() or name != name.strip():
+            if not is_plain_text(name):
                 raise InputError(f"a spreadsheet would not keep the name {name[:40]!r} as text: rename it")
         self._grades[outcome.agent, outcome.task_id, outcome.rollout] = {outcome.resolved}
         self._added.append(outcome)

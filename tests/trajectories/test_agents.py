@@ -24,6 +24,7 @@ def with_effort(effort):
         "mini-swe-agent_m": {"a.json": mini},
         "swe-agent_m": {"a.traj": samples.swe_agent() | {"replay_config": {"agent": {"model": model}}}},
         "codex_m": {"a.jsonl": [context, *samples.codex_rollout()]},
+        "claude-code_m": {"a.jsonl": [event | {"effort": effort} for event in samples.claude_code()]},
         "inspect_m": {"a.json": inspect},
         "m": {"a.json": tau2},
         "m, MLflow": {"a.json": trace},
@@ -115,6 +116,12 @@ def test_openhands_attempts_and_completion_logs_are_no_further_runs(tmp_path):
     }
     (run,), _ = imported(tmp_path, files)
     assert (run.resolved, len(run.steps)) == (True, 2)
+
+
+def test_a_tau2_simulation_that_was_run_again_is_one_run(tmp_path):
+    results = samples.tau2(1, None)
+    results["simulations"][1] |= {"trial": 0, "termination_reason": "infrastructure_error", "messages": chat("Cut.")}
+    assert [run.resolved for run in imported(tmp_path, {"a.json": results})[0]] == [True]
 
 
 def test_an_inspect_retry_replaces_the_sample_and_another_evaluation_is_a_rollout(tmp_path):

@@ -1,6 +1,7 @@
 """Tables of results, through `import` and through the reader that `grade`, `plan` and `check` use."""
 
 import datetime
+import json
 import subprocess
 import sys
 
@@ -43,6 +44,7 @@ FORMS = {
     "Outcomes.csv": with_notes(),
     "march.txt": text([["Results"], HEADER, *ROWS], "\t"),
     "march.jsonl": [dict(zip(HEADER, row, strict=True)) for row in ROWS],
+    "banner.jsonl": "# March\n" + "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in ROWS),
     "march.json": [{"Agent": a, "Task ID": task, "Passed": bool(passed)} for a, task, passed, _ in ROWS],
     "march.xlsx": [["Results"], [], HEADER, *([a, task, bool(passed)] for a, task, passed, _ in ROWS)],
     "unclosed.csv": with_notes(t0='"oops, sorry'),
@@ -155,6 +157,7 @@ def test_a_row_grades_only_its_own_models_run(tmp_path):
     ("cells", "date"),
     [
         (["2026/3/4 10:00"], "2026-03-04"),
+        (["46085"], "2026-03-04"),
         (["20260304"], "2026-03-04"),
         (["4 March 2026"], "2026-03-04"),
         (["04.03.26"], "2026-03-04"),
@@ -167,6 +170,13 @@ def test_dates(tmp_path, cells, date):
     table = "task_id,resolved,date\n" + "".join(f"t,1,{cell}\n" for cell in cells)
     labels, problems = read_labels(write(tmp_path / "a.csv", table))
     assert (labels[0].date, ["either way" in problem.cause for problem in problems]) == (date, [True] * (date is None))
+
+
+def test_a_formula_as_a_category_and_a_row_of_totals_cost_no_result(tmp_path):
+    table = "agent,task_id,resolved,category\na,t,1,=1+1\na,u,0,-\na,Total,0.5,"
+    _, receipt = imported(tmp_path, {"outcomes.csv": table})
+    assert outcomes_in(tmp_path) == [Outcome("a", "t", True), Outcome("a", "u", False)]
+    assert [problem.line for problem in receipt.skipped] == [2, 4]
 
 
 def test_a_workbooks_sheets(tmp_path):

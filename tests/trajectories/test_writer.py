@@ -46,6 +46,7 @@ def state(path):
     return runs, len(folder.references()), len(folder.outcomes()), folder.problems
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_leaves_all_of_an_import_or_none(tmp_path):
     before, after = ([("a", None)], 0, 0, []), ([("a", True), ("b", False)], 1, 1, [])
     left_behind = []

@@ -14,6 +14,9 @@ _EMPTY = frozenset(("", "null", "none", "na", "n/a", "#n/a", "nan", "-", "\N{EN 
 _NUMBER = re.compile(r"(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.'\s])\d{3}(?:(?P=mark)\d{3})*(?!(?P=mark))[.,]\d+")
 """Thousands marks are unambiguous where another mark sets off the fraction."""
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_SERIAL_DAY = re.compile(r"([45]\d{4})([.,]\d+)?")
+"""A spreadsheet's count of days, from 2009 to 2064."""
 _TIME = r"(?:[T ,]+\d\d?:\d\d.*)?"
 _YEAR_FIRST = re.compile(rf"(\d{{4}})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)){_TIME}")
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_TIME}")
@@ -43,7 +46,12 @@ def parse_grade(column: str, text: str) -> bool | float | None:
         return float(text)
     number = text.lstrip("+-").removesuffix("%").rstrip()
     if not _NUMBER.fullmatch(number):
-        return parse_flag(column, text)
+        try:
+            return parse_flag(column, text)
+        except InputError:
+            raise InputError(
+                f"{column} is {text[:40]!r}: write true or false, yes or no, a number, or nothing"
+            ) from None
     return float(number.replace(",", ".")) * (-1 if text[0] == "-" else 1) / (100 if text[-1] == "%" else 1)
 
 
@@ -69,6 +77,19 @@ def parse_count(column: str, text: str) -> int | None:
     return None if value is None else int(value)
 
 
+def is_plain_text(text: str) -> bool:
+    """Whether a spreadsheet keeps it as it is, and takes it for no formula."""
+    return not text.startswith(("=", "+", "-", "@")) and text == text.strip() and not _CONTROL.search(text)
+
+
+def parse_name(column: str, text: str) -> str | None:
+    if is_empty(text):
+        return None
+    if not is_plain_text(text):
+        raise InputError(f"{column} is {text[:40]!r}, which a spreadsheet would not keep as text")
+    return text
+
+
 def is_day_first(dates: Iterable[str]) -> bool | None:
     """What a column's own dates show: 27/03/2026 can only be read one way."""
     found = [(int(match[1]), int(match[3])) for text in dates if (match := _YEAR_LAST.fullmatch(text))]
@@ -80,6 +101,8 @@ def parse_date(column: str, text: str, day_first: bool | None = None) -> str | N
     """As YYYY-MM-DD."""
     if is_empty(text):
         return None
+    if serial := _SERIAL_DAY.fullmatch(text):
+        return (datetime.date(1899, 12, 30) + datetime.timedelta(int(serial[1]))).isoformat()
     with suppress(ValueError):
         if match := _YEAR_FIRST.fullmatch(text):
             return datetime.date(*map(int, filter(None, match.groups()))).isoformat()

@@ -17,6 +17,7 @@ from earlycall.trajectories.tables.table import Row, Table, open_table
 from earlycall.trajectories.types import Problem
 
 OPTIONAL = ("agent", "model", "reasoning_effort", "rollout", "steps", "cost_usd", "date", "category", "suite")
+_SUMS = ("total", "totals", "grand total", "sum", "average", "mean", "overall")
 _NAMING = ("agent", "model", "reasoning_effort")
 
 
@@ -72,7 +73,7 @@ def results_of(table: Table, file: str, reading: Reading) -> tuple[list[Result],
         "steps": cache(partial(cells.parse_count, "steps")),
         "cost_usd": partial(cells.parse_amount, "cost_usd"),
         "date": cache(partial(cells.parse_date, "date", day_first=day_first)),
-        "category": str,
+        "category": cache(partial(cells.parse_name, "category")),
     }
     parsers = {name: parse for name, parse in parsers.items() if name in table.places}
     results, problems, rollout_of = [], [], cache(rollout_name)
@@ -80,6 +81,8 @@ def results_of(table: Table, file: str, reading: Reading) -> tuple[list[Result],
         faults: list[str] = []
         try:
             task_id, get = row.text("task_id"), row.cells.get
+            if row is table.rows[-1] and task_id.lower().rstrip(":") in _SUMS:
+                raise InputError(f"the last row, {task_id!r}, sums up the others and is no task")
             if task_id in shared_ids and get("suite"):
                 task_id = f"{get('suite')}/{task_id}"
             agent = agents[get("agent"), get("model"), get("reasoning_effort")]
@@ -177,4 +180,4 @@ def _in_several_suites(rows: list[Row]) -> set[str]:
 
 def rollout_name(text: str) -> str | None:
     """A spreadsheet's 1.0 is 1."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", text) or None
+    return None if cells.is_empty(text) else re.sub(r"^(\d+)[.,]0+$", r"\1", text)

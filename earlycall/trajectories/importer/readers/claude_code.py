@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from earlycall.trajectories.agents import effort_in
 from earlycall.trajectories.dialects.chat import Chat, add_usage, amount, as_text, dig, extend_reply, total, usage_of
 from earlycall.trajectories.dialects.providers import from_message
 from earlycall.trajectories.importer.findings import NativeRun, Origin, Session, Totals, name_of
@@ -21,10 +22,12 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
     run = NativeRun([])
     calls: dict[str, Chat] = {}
     models: Counter[str] = Counter()
+    effort = None
     seen, times, results, session, has_main_agent = set(), [], [], None, False
     for event in events:
         kind, message = event.get("type"), event.get("message")
         session = session or name_of(event.get("sessionId"), event.get("session_id"))
+        effort = effort or (None if event.get("isSidechain") else effort_in(event))
         if kind == "system" and event.get("subtype") == "init":
             run.ended = "no result event"
         elif kind == "result":
@@ -60,7 +63,7 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
         run.session = Session(session or origin.file.stem, None, steps)
     else:  # Its file is SESSION/subagents/agent-ID.jsonl.
         run.session = Session(None, session or origin.file.absolute().parent.parent.name, steps)
-    yield run.by("claude-code", next((model for model, _ in models.most_common(1)), None) or None)
+    yield run.by("claude-code", next((model for model, _ in models.most_common(1)), None) or None, effort)
 
 
 def _usage(result: dict[str, Any]) -> Chat | None:

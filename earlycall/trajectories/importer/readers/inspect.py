@@ -1,5 +1,6 @@
 """Inspect AI's logs, in JSON or `.eval` form. Each epoch of a sample is a rollout."""
 
+import re
 import zipfile
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,7 @@ from earlycall.trajectories.importer.findings import (
 )
 from earlycall.trajectories.importer.readers.each import each_run
 
+_SAMPLE = re.compile(r"samples/(.+)_epoch_(\d+)\.json", re.DOTALL)
 _LETTERS = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
@@ -38,17 +40,26 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun | StatedS
 def read_eval(origin: Origin) -> Iterator[NativeRun | StatedScore]:
     """Inspect compresses these archives in a way that Python's zipfile cannot read before 3.14."""
     try:
-        from inspect_ai.log import read_eval_log, read_eval_log_samples
+        from inspect_ai.log import read_eval_log, read_eval_log_sample
     except ImportError as error:
         raise MissingExtraError("Reading .eval logs", "inspect") from error
     path = origin.file.absolute()
+
+    def read_one(name: str) -> NativeRun:
+        if sizes[name] > files.MAX_BYTES:
+            raise files.too_large("the sample")
+        _, sample_id, epoch, _ = _SAMPLE.split(name)
+        return _run(read_eval_log_sample(path, sample_id, int(epoch)).model_dump(mode="json"), header, origin.rule)
+
     try:
         with zipfile.ZipFile(path) as archive:
-            if any(member.file_size > files.MAX_BYTES for member in archive.infolist()):
-                raise files.too_large("a sample")
+            sizes = {member.filename: member.file_size for member in archive.infolist()}
+        if any(size > files.MAX_BYTES for name, size in sizes.items() if not _SAMPLE.fullmatch(name)):
+            raise files.too_large("a part of it")
         header = read_eval_log(path, header_only=True).model_dump(mode="json")
-        samples = read_eval_log_samples(path, all_samples_required=False)
-        yield from each_run(samples, lambda sample: _run(sample.model_dump(mode="json"), header, origin.rule))
+        if not (samples := sorted(filter(_SAMPLE.fullmatch, sizes))):
+            raise InputError("it has no samples")
+        yield from each_run(samples, read_one)
         yield from _score(header, origin)
     except Exception as error:  # A boundary: Inspect lets through whatever its zip, zstd and JSON libraries raise.
         raise InputError(f"the Inspect log cannot be read: {str(error)[:200]}") from error
@@ -93,7 +104,7 @@ def _run(sample: dict[str, Any], log: dict[str, Any], rule: PassRule) -> NativeR
     if solvers := [as_text(step.get("solver")) for step in dig(log, "plan", "steps") or ()]:
         run.setup += f" ({', '.join(solvers)})"
     if spec.get("task_id"):  # A retry keeps the task's id, and runs again what failed or was invalidated.
-        key = (as_text(spec["task_id"]), run.agent, run.task_id, run.rollout)
+        key = (as_text(spec["task_id"]), run.suite, run.agent, run.task_id, run.rollout)
         run.attempt = Attempt(key, as_text(spec.get("created")) + as_text(dig(log, "stats", "started_at")))
     return run
 
