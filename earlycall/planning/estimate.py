@@ -56,9 +56,8 @@ class TotalEstimate:
         if not added_variance:
             return low, high
         added = _Z * np.sqrt(added_variance)
-        return self.sharp - float(np.hypot(self.sharp - low, added)), self.sharp + float(
-            np.hypot(high - self.sharp, added)
-        )
+        down, up = np.hypot([self.sharp - low, high - self.sharp], added).tolist()
+        return self.sharp - down, self.sharp + up
 
 
 def estimate_total(sample: TaskSample, trust: float, among: np.ndarray | None = None) -> TotalEstimate:

@@ -31,9 +31,10 @@ def refuse_if_too_small(now: PlanStanding) -> None:
             f"the least share that would do is {_round_up(least / runs):g}"
         )
     if goal.budget_usd and (price := now.prices.unit_usd) and goal.budget_usd < least * price - 1e-9:
+        enough = math.ceil(round(100 * least * price, 6)) / 100
         raise InputError(
             f"a budget of ${goal.budget_usd:g} is too small for an interval, which needs {least} runs at about "
-            f"${price:.2g} each: the least budget that would do is ${math.ceil(round(100 * least * price, 6)) / 100:.2f}. "
+            f"${price:.2g} each: the least budget that would do is ${enough:.2f}. "
             "If this agent is cheaper, give the cost of its mean run"
         )
 
@@ -49,8 +50,8 @@ def budget_allows(now: PlanStanding, rounds: int) -> tuple[float, bool]:
             allowed.append(_step(_OF_DOLLARS, rounds, goal.budget_usd / prices.unit_usd, prices.spent))
         elif rounds:
             raise InputError(
-                "a budget in dollars needs costs, and neither history nor the results have any: record the runs "
-                "again with cost_usd, or start again with a share or with the cost of a mean run"
+                "a budget in dollars needs costs, and neither history nor the results have any: record the "
+                "runs again with cost_usd, or start again with a share or with the cost of a mean run"
             )
         else:
             allowed.append((0.0, False))  # The least sample finds the price.
