@@ -143,6 +143,13 @@ def end_to_end(runs: list[Sampled], steps: int) -> list[Messages]:
     return list(islice(cycle(chain.from_iterable(run.turns for run in runs)), steps))
 
 
+def tool_conversation(first: Sampled, runs: list[Sampled], rng: random.Random) -> Messages:
+    """Only steps that call a tool, since any other would end the run."""
+    turns = end_to_end(rng.sample(runs, len(runs)), 3 * PROXY_STEPS)
+    with_calls = [turn for turn in turns if turn[0].get("tool_calls")] or turns
+    return [*first.opening, *chain.from_iterable(islice(cycle(with_calls), PROXY_STEPS))]
+
+
 def time_late_and_early(monitor: Monitor, runs: list[Sampled], rng: random.Random) -> tuple[float, float]:
     """The ratio, and the median milliseconds at the late step. In a round, the same steps are added at both."""
     ratios, late = [], []
@@ -251,8 +258,7 @@ def time_model(data: Path, seed: int, parts: Sequence[str], work: Path) -> dict[
     if "proxy" in parts:
         print("Timing the proxy", flush=True)
         predictor.save(work / "model")
-        long = [(each, end_to_end(rng.sample(runs, len(runs)), PROXY_STEPS)) for each in rng.choices(runs, k=8)]
-        conversations = [(each.run.task_id, [*each.opening, *chain.from_iterable(turns)]) for each, turns in long]
+        conversations = [(each.run.task_id, tool_conversation(each, runs, rng)) for each in rng.choices(runs, k=8)]
         results |= time_proxy(work / "model", work / "proxy.db", conversations)
     if "corpus" in parts:
         print("Timing a corpus", flush=True)

@@ -5,9 +5,13 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
+
+from earlycall.errors import InputError
 from earlycall.trajectories import json_text
 from earlycall.trajectories.dialects.chat import as_text, dig
 
@@ -43,14 +47,22 @@ def api_at(path: str) -> Api | None:
     return next((api for ending, api in endings.items() if path.rstrip("/").endswith(ending)), None)
 
 
+def parsed(body: bytes) -> Json:
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:  # A tool's output can hold half a character, which only the slower parser takes.
+        return json_text.parse(body)
+
+
 def events_in(stream: bytes) -> Iterator[Json]:
     """The objects in server-sent events. One that was cut short is left out."""
-    for event in re.split(rb"\r?\n\r?\n", stream):
-        data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))
-        if data.strip() == b"[DONE]":
+    for event in stream.replace(b"\r\n", b"\n").split(b"\n\n"):
+        data = b"\n".join([line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]).strip()
+        if data == b"[DONE]":
             yield _DONE
-        elif isinstance(value := json_text.decoded(data.decode(errors="replace")), dict):
-            yield value
+        elif data.startswith(b"{"):
+            with suppress(InputError):
+                yield parsed(data)
 
 
 def _new_id(prefix: str) -> str:

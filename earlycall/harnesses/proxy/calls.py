@@ -5,10 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-import orjson
-
-from earlycall.harnesses.proxy.apis import MESSAGES, RESPONSES, Api, Json
-from earlycall.trajectories import json_text
+from earlycall.harnesses.proxy.apis import MESSAGES, RESPONSES, Api, Json, parsed
 from earlycall.trajectories.dialects.chat import Chat, as_text, dig, extend_reply, joined, reply
 from earlycall.trajectories.dialects.providers import from_messages, from_response, is_message
 
@@ -96,6 +93,8 @@ class Call:
 
     def _without_keys(self, value: Any) -> Any:
         """An agent that prints its environment puts its key into the run."""
+        if not self._keys:
+            return value
         if isinstance(value, dict):
             return {name: self._without_keys(each) for name, each in value.items()}
         if isinstance(value, list):
@@ -103,13 +102,6 @@ class Call:
         for key in self._keys if isinstance(value, str) else ():
             value = value.replace(key, "[key]")
         return value
-
-
-def parsed(body: bytes) -> Json:
-    try:
-        return orjson.loads(body)
-    except orjson.JSONDecodeError:  # A tool's output can hold half a character, which only the slower parser takes.
-        return json_text.parse(body)
 
 
 def marks_of(message: Chat) -> set[str]:

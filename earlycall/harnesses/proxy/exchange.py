@@ -7,8 +7,8 @@ import httpx
 
 from earlycall.errors import InputError
 from earlycall.harnesses.containment import in_thread
-from earlycall.harnesses.proxy.apis import events_in
-from earlycall.harnesses.proxy.calls import Call, parsed
+from earlycall.harnesses.proxy.apis import events_in, parsed
+from earlycall.harnesses.proxy.calls import Call
 from earlycall.harnesses.proxy.runs import Runs
 from earlycall.ledger.entry import RunKey
 
