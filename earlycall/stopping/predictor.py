@@ -86,7 +86,15 @@ class Predictor:
         if self.history is None:
             return paper_prior(self.recipe, thresholds)
         belief = grades if isinstance(grades, AgentBelief) else self.belief(grades)
-        return default_prior(belief, self.recipe, thresholds, task_id)
+        prior = default_prior(belief, self.recipe, thresholds, task_id)
+        if task_id in self._relative_costs:  # For the savings in a report. It changes no decision.
+            prior.evidence["relative_cost"] = self._relative_costs[task_id]
+        return prior
+
+    @cached_property
+    def _relative_costs(self) -> dict[str, float]:
+        profiles = (self.plan_history or History()).fitted.profiles
+        return dict(zip(profiles.tasks, profiles.relative_cost.tolist(), strict=True))
 
     # The names that release 0.1 gave these.
     channel_for, outlook = submodel_for, prior

@@ -148,6 +148,14 @@ def test_a_reason_gives_evidence_and_one_figure(default, simulated_dataset, new_
         assert " ".join(halt.reasons[:2]).count("%") == 1
 
 
+def test_evidence_gives_a_known_tasks_relative_cost(default, simulated_dataset):
+    runs = simulated_dataset.without_agent(NEW).runs
+    steps = dict(runs.group_by("task_id").agg(pl.col("steps").sum()).iter_rows())
+    short, long = (default.prior(pick(steps, key=steps.get)).evidence["relative_cost"] for pick in (min, max))
+    assert short < 1 < long
+    assert "relative_cost" not in default.prior("never seen").evidence
+
+
 def test_an_unknown_task_is_judged_by_its_trajectory(default, new_runs):
     chances = {True: [], False: []}
     for run in new_runs:
