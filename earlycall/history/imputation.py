@@ -6,18 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from earlycall.history.ability import (
-    ABILITY_VARIANCE,
-    COVARIANCE,
-    NO_TASK,
-    SLOPE_VARIANCE,
-    UNLIKE,
-    WEIGHT,
-    expected_logit,
-    learn,
-    new_belief,
-    sigmoid,
-)
+from earlycall.history.ability import NO_TASK, UNLIKE, WEIGHT, expected_logit, learn, new_belief, sigmoid
 from earlycall.history.tasks import RunFacts
 
 _ABILITY_VARIANCE = 3.0
@@ -26,19 +15,13 @@ _ABILITY_VARIANCE = 3.0
 
 class Imputation(NamedTuple):
     logits: np.ndarray
-    doubt: np.ndarray
-    """Two columns a run: how far its logit moves with each of two independent errors in the belief about the agent."""
     unlike: float
 
 
 def impute(facts: RunFacts, grades: np.ndarray, shifts: np.ndarray) -> Imputation:
     """`grades` are 1, 0 or NaN. `shifts` are the trajectory's evidence on the runs that have none."""
     logits, agent = _impute(facts.slots, facts.easiness, facts.variance, grades, shifts)
-    belief = agent[:, WEIGHT] @ agent
-    covariance = belief[[[ABILITY_VARIANCE, COVARIANCE], [COVARIANCE, SLOPE_VARIANCE]]]
-    damping = np.sqrt(1 + np.pi / 8 * facts.variance)
-    design = np.column_stack([1 / damping, facts.easiness / damping])
-    return Imputation(logits, design @ np.linalg.cholesky(covariance + 1e-9 * np.eye(2)), float(agent[UNLIKE, WEIGHT]))
+    return Imputation(logits, float(agent[UNLIKE, WEIGHT]))
 
 
 @njit(cache=True, nogil=True)
