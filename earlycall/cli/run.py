@@ -1,7 +1,9 @@
 """`earlycall run` and `earlycall adopt`."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -11,7 +13,7 @@ from typer import Argument, Option
 from earlycall.cli import plan_options as options
 from earlycall.cli.check_outputs import claim_outputs, write_output
 from earlycall.cli.failures import errors_exit_with
-from earlycall.cli.options import Grades, LedgerFile, grade_files, say
+from earlycall.cli.options import Grades, LedgerFile, grade_files, say, tell
 from earlycall.errors import InputError
 
 if TYPE_CHECKING:
@@ -81,7 +83,7 @@ def run(
     with errors_exit_with(2) if baseline or margin else nullcontext():  # To a CI server, 1 is a regression.
         begun = stored_plan_at(ledger)
     is_check = bool(baseline or margin or (begun and begun.options.get("margin")))
-    with errors_exit_with(2) if is_check else nullcontext():
+    with errors_exit_with(2) if is_check else nullcontext(), _warnings_shown(harness):
         if harness != "mini-swe-agent" and (pilot or grader or grades or rollout):
             raise InputError(
                 f"--pilot, --grader, --grades and --rollout are for mini-swe-agent: {harness} grades itself"
@@ -115,23 +117,24 @@ def run(
             reward_key=reward_key,
             pass_mark=pass_mark,
         )
-        if begun and give_up:
-            begun.give_up(run.key for run in begun.asked() if run.awaited and run.status)
-        if begun and retry:
-            begun.retry()
-        batches = Batches(monitor, say, _announce)
-        if harness == "inspect":
-            from earlycall.harnesses.inspect_hook import run_inspect
+        with _alone(monitor.ledger.path) if monitor.is_planned else nullcontext():
+            if begun and give_up:
+                begun.give_up(run.key for run in begun.asked() if run.awaited and run.status)
+            if begun and retry:
+                begun.retry()
+            batches = Batches(monitor, say, _announce)
+            if harness == "inspect":
+                from earlycall.harnesses.inspect_hook import run_inspect
 
-            run_inspect(monitor, arguments, batches=batches)
-        elif harness == "harbor":
-            from earlycall.harnesses.harbor_job import run_harbor
+                run_inspect(monitor, arguments, batches=batches)
+            elif harness == "harbor":
+                from earlycall.harnesses.harbor_job import run_harbor
 
-            run_harbor(batches, arguments)
-        else:
-            files = grade_files(grades, reward_key, 1.0 if pass_mark is None else pass_mark, rollout=rollout or "0")
-            _run_mini(batches, arguments, pilot, grader, files)
-        _conclude(batches, {"markdown": markdown, "junit": junit, "json": json})
+                run_harbor(batches, arguments)
+            else:
+                files = grade_files(grades, reward_key, 1.0 if pass_mark is None else pass_mark, rollout=rollout or "0")
+                _run_mini(batches, arguments, pilot, grader, files)
+            _conclude(batches, {"markdown": markdown, "junit": junit, "json": json})
 
 
 @app.command()
@@ -144,6 +147,43 @@ def adopt(
     from earlycall.ledger.store import Ledger
 
     say(f"Runs brought up to date: {adopt_spare(Ledger(ledger), Ledger(spare)):,}. {spare} can be deleted.")
+
+
+@contextmanager
+def _alone(ledger: Path) -> Iterator[None]:
+    """A second command would take the first one's runs for killed ones, and pay for them again."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(f"{ledger}.lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"another `earlycall run` is running the plan in {ledger}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class _Teller(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # The log's disk may be the one that is full.
+            tell(record.getMessage())
+
+
+@contextmanager
+def _warnings_shown(harness: str) -> Iterator[None]:
+    """A harness's own logging may hide ours. On a terminal, Inspect owns the screen and shows them itself."""
+    logger, teller = logging.getLogger("earlycall"), _Teller(logging.WARNING)
+    propagates = logger.propagate
+    if harness != "inspect" or not sys.stdout.isatty():
+        logger.addHandler(teller)
+        logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(teller)
+        logger.propagate = propagates
 
 
 def _run_mini(

@@ -43,10 +43,12 @@ class Batches:
     def rule(self) -> PassRule:
         return pass_rule(self.monitor.reward_key, self.monitor.pass_mark)
 
-    def claim(self, agent: str, suite: str | None = None) -> None:
+    def claim(self, agent: str, suite: str | None = None, benchmark: str | None = None) -> None:
         """A ledger from before names had the reasoning effort in them keeps its name."""
         owner = self.monitor.ledger.evaluation()[0]
         self.monitor.ledger.claim(self.monitor.agent or (owner if owner == without_effort(agent) else agent), suite)
+        if benchmark:
+            self.monitor.ledger.name_benchmark(benchmark)
 
     def outputs(self) -> list[str]:
         """Where the harness has written runs for this ledger."""
@@ -96,6 +98,8 @@ class Batches:
         asked = plan.asked()
         size = sum(run.batch == asked[-1].batch for run in asked)
         if failed and (len(failed) > max(_FEW, size / 2) or not finished):
+            if any(run.given_up and run.key in self._given for run in asked):
+                plan.retry()
             raise InputError(
                 f"no run of the batch finished: {_causes(failed)}. Mend that and give the same command again, "
                 "or add --give-up to go on without these runs"

@@ -89,7 +89,8 @@ class _Driver:
             )
         [agent] = config.agents
         scaffold = AgentFactory.get_agent_class_from_config(agent).name()
-        self._batches.claim(str(agent_name(scaffold, agent.model_name, effort_in(agent.kwargs))))
+        datasets = ", ".join(sorted({trial.task.source or "" for trial in self._job._trial_configs} - {""}))
+        self._batches.claim(str(agent_name(scaffold, agent.model_name, effort_in(agent.kwargs))), benchmark=datasets)
         self._batches.note_output(self._folder, holds_runs=bool(self._job._existing_trial_results))
 
     def _name_tasks(self) -> None:

@@ -43,7 +43,7 @@ class Selection:
     def claim(self, spec: EvalSpec) -> None:
         effort = effort_in(spec.model_generate_config.model_dump(exclude_none=True), spec.model_args)
         agent = agent_name((spec.solver or "inspect").rpartition("/")[2], spec.model, effort)
-        self.batches.claim(str(agent), f"{spec.task} with {spec.model}")
+        self.batches.claim(str(agent), f"{spec.task} with {spec.model}", spec.task)
 
     def begin(self, samples: Sequence[Sample], epochs: int, log: str, model: str) -> None:
         if self.batch is None or not self.skips:

@@ -63,6 +63,7 @@ class MiniRunner:
             raise InputError("a plan makes one rollout of each task with mini-swe-agent, so it takes no --rollout")
         self._options = typer.main.get_command(swebench.app).make_context(_COMMAND, list(arguments)).params
         self.output = OutputFolder(Path(self._options["output"]))
+        self._dataset = swebench.DATASET_MAPPING.get(self._options["subset"], self._options["subset"])
         self._redo = set[str]()
         self._stop: str | None = None
         self._claim()
@@ -98,7 +99,8 @@ class MiniRunner:
     def _claim(self) -> None:
         settings = swebench.recursive_merge(*map(swebench.get_config_from_spec, self._options["config_spec"]))
         self._model = self._options["model"] or dig(settings, "model", "model_name") or os.getenv("MSWEA_MODEL_NAME")
-        self.batches.claim(str(agent_name("mini-swe-agent", self._model, effort_in(settings.get("model")))))
+        agent = agent_name("mini-swe-agent", self._model, effort_in(settings.get("model")))
+        self.batches.claim(str(agent), benchmark=Path(self._dataset).name)
         entries = self._monitor.ledger.entries()
         sources = {Path(entry.source) for entry in entries if entry.source and entry.rollout == self._rollout}
         if other := next((source for source in sources - {self.output.path} if source.exists()), None):
@@ -109,9 +111,10 @@ class MiniRunner:
         options = self._options
         if not sys.stderr.isatty():
             datasets.disable_progress_bars()
-        name = swebench.DATASET_MAPPING.get(options["subset"], options["subset"])
         selection = {key: options[key] for key in ("filter_spec", "slice_spec", "shuffle")}
-        chosen = swebench.filter_instances(list(datasets.load_dataset(name, split=options["split"])), **selection)
+        chosen = swebench.filter_instances(
+            list(datasets.load_dataset(self._dataset, split=options["split"])), **selection
+        )
         return {instance["instance_id"]: instance for instance in chosen}
 
     def _catch_up(self) -> None:

@@ -99,7 +99,7 @@ class Monitor:
         if agent is not None:
             self.ledger.claim(agent)
         self._recorder = Recorder(self.ledger)
-        self._schedule = schedule = Schedule(self.ledger, request, lambda: self._adviser.history)
+        self._schedule = schedule = Schedule(self.ledger, request, self._model_history)
         self._evaluation = Evaluation(
             self._recorder, self._follow, lambda: schedule.is_planned, self._draw_seed, lambda: self.pass_mark
         )
@@ -199,7 +199,7 @@ class Monitor:
         key = self.key(task_id, rollout)
         # An earlier attempt's draws stay, since the run is here only because it won them.
         draws = tuple(draw for draw in earlier.draws if draw.went_on) if earlier else ()
-        record = RunRecord(Entry(task_id=key[0], rollout=key[1], shadow=self.shadow, source=source, draws=draws))
+        record = RunRecord(self._entry(key, source=source, draws=draws))
         if admitted:
             with contained(f"{task_id} is not in the ledger yet"):
                 self._recorder.begin(record)
@@ -256,11 +256,9 @@ class Monitor:
             result = (
                 Result.of(Result(None, None, cost_usd)) if reward is None else self._evaluation.result(reward, cost_usd)
             )
-            entry = Entry(
-                task_id=key[0],
-                rollout=key[1],
+            entry = self._entry(
+                key,
                 status=Status.CRASHED if crashed else Status.FINISHED,
-                shadow=self.shadow,
                 steps=len(usage),
                 usage=usage,
                 ending=ending and storable(ending),
@@ -301,6 +299,10 @@ class Monitor:
     async def next_batch_async(self) -> list[RunKey]:
         return await in_thread(self.next_batch)
 
+    def _entry(self, key: RunKey, **known: Any) -> Entry:
+        category = self._schedule.categories.get(key[0])
+        return Entry(task_id=key[0], rollout=key[1], shadow=self.shadow, category=category, **known)
+
     def _note(self, note: Note) -> bool:
         try:
             self._recorder.now(note)
@@ -321,6 +323,11 @@ class Monitor:
         return self._adviser.follow(
             key[0], () if terms else self._adviser.learn(self.ledger.grades(self.shadow)), terms
         )
+
+    def _model_history(self) -> "History | None":
+        if self._adviser.history is None and self._adviser.has_model:
+            warn("the model has no history for the plan to start from. Name one with --history")
+        return self._adviser.history
 
     def _draw_seed(self) -> int:
         return self._schedule.setting("seed") or self.seed

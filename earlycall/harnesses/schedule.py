@@ -26,6 +26,7 @@ class Schedule:
         self._lock = threading.RLock()
         self._plan: StoredPlan | None = None
         self._tasks = KnownTasks()
+        self.categories = dict(request.categories)
         self._terms: dict[RunKey, RunTerms] = {}
         self._runs: list[RunKey] | None = None
         """A full pass, where there is no plan."""
@@ -50,8 +51,6 @@ class Schedule:
                 request = self.request
                 if not begun and request.history is None:
                     request = replace(request, history=self._model_history())
-                    if request.history is None and request.baseline is None and not request.learn_from:
-                        warn("the plan has no history, so it samples at random. Name one with --history")
                 plan = open_plan(self._ledger.path, request, warn)
                 self._tasks = KnownTasks(task_id for task_id, _ in plan.current().runs)
                 self._plan = plan
@@ -59,7 +58,7 @@ class Schedule:
 
     def expect(self, tasks: Sequence[str], rollouts: Sequence[str], categories: Mapping[str, str]) -> None:
         with self._lock:
-            request = self.request
+            request, self.categories = self.request, {**categories, **self.categories}
             if (chosen := request.tasks) is not None:
                 tasks = _among(chosen, tasks)
             begun = self._plan or StoredPlan.of(self._ledger)
@@ -72,7 +71,7 @@ class Schedule:
                     request,
                     tasks=tasks if chosen is None else chosen,
                     rollouts=request.rollouts or len(rollouts),
-                    categories={**categories, **request.categories},
+                    categories=self.categories,
                 )
             runs = (self.plan() or StoredPlan(self._ledger)).current().runs
             _among([task_id for task_id, _ in runs], tasks)

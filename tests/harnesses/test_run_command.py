@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from filelock import FileLock
 
 from earlycall.ledger.store import Ledger
 from earlycall.ledger.stored_plan import stored_plan_at
@@ -71,7 +72,9 @@ def test_a_halt_at_the_first_step_and_a_crash_with_no_plan(tmp_path, harness):
     assert rig.starts() == {"crashes": 2, "passes": 1} | ({"halted": 1} if harness is Inspect else {})
     found = {task: (entry.status, entry.resolved) for task, entry in rig.entries().items()}
     assert found == {"halted": ("halted", None), "crashes": ("crashed", None), "passes": ("finished", True)}
-    assert Ledger(rig.ledger).evaluation()[1] == 3
+    about = Ledger(rig.ledger).about()
+    assert (about.planned_runs, rig.entries()["passes"].category) == (3, "p")
+    assert about.benchmark == ("bench" if harness is Inspect else "tasks")
 
 
 @pytest.mark.parametrize("harness", [Mini, Inspect])
@@ -88,15 +91,23 @@ def test_runs_under_a_plan_are_halted_with_recorded_odds(tmp_path, harness):
     assert stored_plan_at(rig.ledger).current().done
 
 
-@pytest.mark.parametrize("harness", [Mini, Inspect])
-def test_an_outage_stops_a_check_with_an_error_and_uses_up_no_plan(tmp_path, harness):
-    rig, baseline = harness(tmp_path, TASKS, TASKS), table(tmp_path / "baseline.csv", {"before": TASKS})
+def test_an_outage_stops_a_check_with_an_error_and_uses_up_no_plan(tmp_path):
+    rig, baseline = Mini(tmp_path, TASKS, TASKS), table(tmp_path / "baseline.csv", {"before": TASKS})
     rig.crash(*TASKS)
     status, output = rig.run("none", "--baseline", baseline, "--margin", "0.4")
     assert (status, set(rig.starts().values())) == (2, {1})
     assert "no run of the batch finished" in output
+    assert [rig.run("none")[0] for _ in range(2)] == [2, 2]
     rig.crash()
     assert rig.run("none")[0] == 0
+    assert not any(run.given_up for run in stored_plan_at(rig.ledger).asked())
+
+
+def test_a_plan_is_run_by_one_command_at_a_time(tmp_path):
+    rig = Mini(tmp_path, TASKS)
+    with FileLock(f"{rig.ledger}.lock"):
+        status, output = rig.run("none", "--share", "0.5")
+    assert (status, rig.starts()) == (1, {}) and "another `earlycall run`" in output
 
 
 def test_with_no_grader_a_check_stops_for_each_batch(tmp_path):
@@ -109,6 +120,12 @@ def test_with_no_grader_a_check_stops_for_each_batch(tmp_path):
         if (status := rig.run("none", "--grades", "grades.csv")[0]) != 3:
             break
     assert (status, set(rig.starts().values())) == (1, {1})
+
+
+@pytest.mark.parametrize("harness", [Mini, Inspect])
+def test_tasks_unknown_to_history_are_warned_of_whatever_the_harness_logs(tmp_path, harness):
+    status, output = harness(tmp_path, TASKS[:2]).run("gaia", "--share", "1")
+    assert status == 0 and "2 of the 2 tasks are unknown to history" in output, output
 
 
 def test_a_plan_refuses_a_folder_with_earlier_runs(tmp_path):
