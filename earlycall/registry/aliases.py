@@ -81,7 +81,7 @@ class RegisteredModel:
         if (champion := self.alias(CHAMPION)) is None:
             return None
         record = self.read(champion, LIMITS, LimitsRecord) or self.read(champion, GATE_RECORD, GateRecord)
-        return record and record.limits
+        return record.limits if record else None
 
     def set_limits(self, champion: int, limits: Limits | None) -> None:
         self.tag(champion, LIMITS, LimitsRecord(limits=limits).model_dump_json())

@@ -65,6 +65,6 @@ def promote_on_folder(
     )
     recorded = model.read(version, HELD_OUT, SweepSplit)
     dataset = narrate.load(folder, text=True)  # The champion may read text.
-    held_out = SweepSplit.choose(dataset, protocol or (recorded and recorded.protocol), (), recipe.seed)
+    held_out = SweepSplit.choose(dataset, protocol or (recorded.protocol if recorded else None), (), recipe.seed)
     evidence = CrossFit(dataset, held_out, agent_names(dataset, hold_out), recipe, narrate)
     return pass_gate(name, version, asked, evidence, loosen=loosen)
