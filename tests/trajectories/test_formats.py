@@ -175,6 +175,11 @@ def test_a_grade_or_a_pattern_settles_which_name_is_the_task(tmp_path):
     assert run.task_id == "fix-git"
 
 
+def test_ids_that_a_data_frame_made_floats_are_whole_numbers(tmp_path):
+    (run,), _ = imported(tmp_path, {"a.json": {"task_id": 7.0, "trial": 2.0, "messages": chat()}})
+    assert (run.task_id, run.rollout) == ("7", "2")
+
+
 def test_records_with_no_task_id_are_not_taken_for_one_task(tmp_path):
     other = [{"role": "user", "content": "Another task."}, *chat()[2:]]
     runs, _ = imported(tmp_path, {"train.jsonl": [chat(), other, chat("Again.")]})

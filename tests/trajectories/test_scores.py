@@ -17,10 +17,12 @@ CLASSIFIED = {"m-1.5.first.json": report(error_ids=[TASK], infra_failure_ids=[])
     [
         (ERROR | {f"{LOGS}/run_instance.log": "INFO - >>>>> Patch Apply Failed:\nHunk"}, False, "did not apply"),
         (ERROR | {f"{LOGS}/run_instance.log": "Test timed out after 1800 seconds."}, False, "timed out"),
-        (ERROR | {f"{LOGS}/run_instance.log": "BuildImageError"}, None, "no log shows"),
+        (ERROR | {f"{LOGS}/run_instance.log": "BuildImageError"}, None, "infra"),
         (ERROR, None, "no log shows"),
         (CLASSIFIED, False, "does not lay to the infrastructure"),
-        (CLASSIFIED | {f"{LOGS}/run_instance.log": "docker.errors.APIError"}, None, "no log shows"),
+        (CLASSIFIED | {f"{LOGS}/run_instance.log": "docker.errors.APIError"}, None, "infra"),
+        (CLASSIFIED | {f"logs/{TASK}/run_instance.log": "docker.errors.APIError"}, None, "infra"),
+        (CLASSIFIED | {f"{LOGS}/run_instance.log": "Container started."}, None, "no log shows"),
         (
             {"r.json": report(error_ids=[TASK]), f"logs/{TASK}/run_instance.log": ">>>>> Patch Apply Failed"},
             False,
@@ -127,6 +129,21 @@ def test_a_tau2_folder_names_its_agent_and_its_missing_simulations(tmp_path):
     files["results.json"] = files["results.json"] | {"simulation_index": [{"id": "a"}, {"id": "b"}]}
     (run,), receipt = imported(tmp_path, files)
     assert (run.agent, ["simulation b" in problem.cause for problem in receipt.skipped]) == ("m", [True])
+
+
+def test_a_tau2_folders_results_file_stands_for_the_folder(tmp_path):
+    job = samples.lay_out(tmp_path, samples.JOBS["tau2-bench, folder"])
+    assert [(label.agent, label.resolved) for label in read_labels(job / "results.json")[0]] == [("m", True)]
+
+
+def test_a_second_evaluation_grades_what_the_first_could_not(tmp_path):
+    files = {
+        "m-1.5.first.json": report([], [TASK], infra_failure_ids=[TASK]),
+        f"{LOGS}/report.json": {"resolved": False},
+    }
+    assert {label.resolved for label in read_labels(samples.lay_out(tmp_path, files))[0]} == {None}
+    samples.write(tmp_path / LOGS.replace("first", "second") / "report.json", {"resolved": False})
+    assert {label.resolved for label in read_labels(tmp_path)[0]} == {None, False}
 
 
 def harbor_job(mean, *rewards, error=None):

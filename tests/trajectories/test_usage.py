@@ -37,6 +37,7 @@ from tests.trajectories.samples import TASK, atif, chat, imported, trial, usage_
         },
         {"input_tokens": 100, "output_tokens": 5, "input_token_details": {"cache_read": 60}},
         {"input_tokens": 100, "output_tokens": 5, "cached_input_tokens": 60},
+        {"input_tokens": "40", "output_tokens": "5", "cache_read_input_tokens": "60"},
         {"inputTokens": 10, "outputTokens": 5, "cacheReadInputTokens": 60, "cacheWriteInputTokens": 30},
         {"promptTokenCount": 100, "candidatesTokenCount": 5, "cachedContentTokenCount": 60},
     ],

@@ -1,6 +1,7 @@
 """Builds the OpenAI chat messages that a benchmark folder stores."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -90,6 +91,8 @@ def extend_reply(message: Chat, more: Chat) -> None:
 
 def amount(value: Any) -> Any:
     """The value if it can be a count or a price, or else None."""
+    if isinstance(value, str) and re.fullmatch(r"\d{1,15}(\.\d+)?", value):  # Tracing tools keep numbers as text.
+        return float(value) if "." in value else int(value)
     usable = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e15
     return value if usable else None
 
@@ -98,12 +101,12 @@ def billed(prompt: Any = None, cached: Any = None, completion: Any = None, cost:
     """Usage in OpenAI's terms, in which the prompt tokens include the cached ones."""
     fields = {"prompt_tokens": amount(prompt), "completion_tokens": amount(completion), "cost": amount(cost)}
     if amount(cached) is not None:
-        fields["prompt_tokens_details"] = {"cached_tokens": cached}
+        fields["prompt_tokens_details"] = {"cached_tokens": amount(cached)}
     return {key: value for key, value in fields.items() if value is not None} or None
 
 
 def total(*values: Any) -> Any:
-    known = [value for value in values if amount(value) is not None]
+    known = [value for value in map(amount, values) if value is not None]
     return sum(known) if known else None
 
 

@@ -220,5 +220,6 @@ class Finding(NamedTuple):
 
 
 def name_of(*candidates: Any) -> str | None:
-    """The first of these that can be a name. Zero can."""
-    return next((str(name) for name in candidates if type(name) in (str, int) and name != ""), None)
+    """The first of these that can be a name. Zero can, and a data frame's 1.0 is 1."""
+    names = (int(name) if type(name) is float and name.is_integer() else name for name in candidates)
+    return next((str(name) for name in names if type(name) in (str, int) and name != ""), None)

@@ -81,7 +81,7 @@ class Harvest:
     def _keep(self, file: Path, found: Found) -> None:
         match found:
             case Label():
-                self._labels.append(Filed(found, file))
+                self._labels.append(Filed(replace(found, file=file), file))
             case ResultRows():
                 self._tables[file] = found
             case Outcome():

@@ -21,6 +21,7 @@ from earlycall.trajectories.importer.readers import (
     reader_for,
     result_table,
     swe_bench_log,
+    tau2,
     unknown,
 )
 from earlycall.trajectories.importer.readers.each import MISSHAPEN, misshapen
@@ -52,6 +53,8 @@ class Scan:
         elif not any(folder in self._visited for folder in source.resolve().parents):
             self._given.add(source)
             yield from self._files([source])
+            if simulations := tau2.simulations_beside(source):
+                yield from self._folder(simulations, 1)
 
     def _folder(self, folder: Path, depth: int) -> Iterator[Finding]:
         if folder.resolve() in self._visited:

@@ -1,5 +1,6 @@
 """SWE-bench's reports on one instance and on a whole run, in the spellings of its releases, sb-cli and OpenHands."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,17 @@ from typing import Any
 from earlycall.trajectories.dialects.chat import amount, as_text, dig
 from earlycall.trajectories.importer.findings import Label, Origin, StatedScore, name_of
 from earlycall.trajectories.importer.naming import task_from_path
-from earlycall.trajectories.importer.readers.swe_bench_log import NOT_APPLIED, TIMED_OUT, failure_in, logs_of
+from earlycall.trajectories.importer.readers.swe_bench_log import (
+    INFRASTRUCTURE,
+    NOT_APPLIED,
+    TIMED_OUT,
+    failure_in,
+    logs_of,
+    same_evaluation,
+)
 
 EMPTY_PATCH = "empty patch"
 NOT_EVALUATED = "it has not been evaluated"
-INFRASTRUCTURE = "its evaluation ended in an error of the infrastructure"
 UNEXPLAINED = "its evaluation ended in an error, and no log shows that the patch was the cause"
 NOT_INFRASTRUCTURE = "its evaluation ended in an error that SWE-bench does not lay to the infrastructure"
 _PASSED = ("resolved_ids", "resolved")
@@ -72,12 +79,18 @@ def of_instance(task_id: str, report: dict[str, Any]) -> Label:
 
 def standing(labels: list[Label]) -> list[Label]:
     """SWE-bench speaks of an instance in several files, and the one that knows why it failed overrules the others."""
-    broken = {label.task_id for label in labels if label.note == INFRASTRUCTURE}
-    labels = [
-        label for label in labels if label.resolved is not False or label.from_table or label.task_id not in broken
-    ]
-    explained = broken | {label.task_id for label in labels if label.note in (NOT_APPLIED, TIMED_OUT)}
-    return [label for label in labels if label.note != UNEXPLAINED or label.task_id not in explained]
+    broken: dict[str | None, list[Path]] = defaultdict(list)
+    for label in labels:
+        if label.note == INFRASTRUCTURE:
+            broken[label.task_id].append(label.file or Path())
+    explained = {*broken, *(label.task_id for label in labels if label.note in (NOT_APPLIED, TIMED_OUT))}
+
+    def stands(label: Label) -> bool:
+        if label.resolved is False and not label.from_table:
+            return not any(same_evaluation(label.file or Path(), file) for file in broken.get(label.task_id, ()))
+        return label.note != UNEXPLAINED or label.task_id not in explained
+
+    return list(filter(stands, labels))
 
 
 def _is_instance(report: Any) -> bool:
@@ -130,4 +143,4 @@ def _errors(report: dict[str, Any], file: Path) -> Iterator[tuple[list[str], boo
             note = TIMED_OUT
         elif logs is None and "infra_failure_ids" in report:
             note = NOT_INFRASTRUCTURE
-        yield [task], False if note else None, note or UNEXPLAINED
+        yield [task], False if note and note != INFRASTRUCTURE else None, note or UNEXPLAINED

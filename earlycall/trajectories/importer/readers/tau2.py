@@ -41,6 +41,12 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun | Problem
                 )
 
 
+def simulations_beside(file: Path) -> Path | None:
+    """The folder that holds the runs of this `results.json`."""
+    folder = file.with_name(_FOLDER)
+    return folder if file.name == "results.json" and folder.is_dir() else None
+
+
 def _run(simulation: dict[str, Any], info: Any, origin: Origin) -> NativeRun:
     reason, agent = as_text(simulation.get("termination_reason")), dig(info, "agent_info")
     scaffold = dig(agent, "implementation")
