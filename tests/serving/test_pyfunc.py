@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from importlib.metadata import version
 
 import httpx
@@ -17,6 +18,7 @@ from earlycall.harnesses import Monitor
 from earlycall.registry.packaging import load_predictor, pip_requirements, save_pyfunc
 from earlycall.serving import Client, client, wire
 from earlycall.serving.launcher import Server
+from earlycall.stopping.calibration import Platt
 from earlycall.stopping.decision import Action, Decision
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor
@@ -146,6 +148,9 @@ def test_every_backbone_goes_through_the_same_pyfunc(backbone, simulated, runs, 
     parameters = quick_parameters(backbone, tiny_qwen(tmp_path / "qwen") if backbone == "judge" else None)
     recipe = Recipe(name="paper", backbone=backbone, parameters=parameters, folds=1)
     predictor = fit_predictor(training_set(simulated), recipe)
+    # Calibration would flatten a backbone that has learned nothing, and then any two answers would agree.
+    raw = {scope: replace(each, calibration=(Platt(), Platt())) for scope, each in predictor.submodels.items()}
+    predictor.submodels = raw
     save_pyfunc(predictor, tmp_path / "model")
     monkeypatch.setattr(sys, "path", list(sys.path))
     replies = mlflow.pyfunc.load_model(tmp_path / "model").predict([wire.request_item(*run) for run in runs[:5]])
