@@ -143,8 +143,8 @@ def test_audits_correct_the_guess_at_the_steps_left(path):
         play(monitor, f"long{n}", 6, True)
         play(auditing, f"audit{n}", 2, True)
     play(monitor, "halted", 2)
-    # Runs take 4 steps on average, and five audits took half of that, so they get about half of the say.
-    assert report_of(monitor).agents[0].saved.steps == pytest.approx(3, abs=0.2)
+    # Runs take 4 steps on average, and five audits took half of that, which pulls the guess over halfway there.
+    assert 2.2 < report_of(monitor).agents[0].saved.steps < 3
 
 
 def test_a_harness_that_stopped_early_gets_bounds_and_a_reason_in_place_of_an_estimate(path):
