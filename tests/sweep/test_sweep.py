@@ -11,7 +11,8 @@ from earlycall.experiments.sweep.ablation import ablate_folder
 from earlycall.experiments.sweep.job import sweep_folder
 from earlycall.experiments.sweep.settings import Sweep
 from earlycall.experiments.tracking.tables import HEADLINE
-from earlycall.registry import limits_of, load_predictor
+from earlycall.registry import Limits, limits_of, load_predictor
+from earlycall.registry.aliases import RegisteredModel
 from earlycall.stopping.settings import Recipe
 from earlycall.stopping.training import fit_predictor
 from tests.backbones.cases import tiny_qwen
@@ -114,10 +115,11 @@ def test_a_weaker_challenger_is_measured_beside_the_champion_and_turned_down(sto
 
 
 def test_a_sweep_with_looser_limits_does_not_replace_the_champion(result, simulated):
-    bold = BRIEF.model_copy(update={"recipe": RECIPE.replace(accuracy=0.6, max_distortion=20)})
-    verdict = sweep_folder(simulated, bold).verdict
-    assert limits_of(NAME).accuracy == 0.85
-    assert not verdict.promoted and "--accuracy 0.6 --max-distortion 20 --loosen-limits" in str(verdict)
+    model = RegisteredModel(NAME)
+    model.set_limits(champion := model.alias("champion"), Limits())
+    verdict = sweep_folder(simulated, BRIEF).verdict
+    assert (verdict.finding, verdict.champion, limits_of(NAME)) == ("rejected", champion, Limits())
+    assert "--accuracy 0.85 --max-distortion 8 --loosen-limits" in str(verdict)
 
 
 def test_a_folder_of_outcomes_gives_a_model_of_history_alone(dataset, tmp_path):
