@@ -149,7 +149,8 @@ class _Relay(StreamingResponse):
 
 async def _body_of(request: Request) -> bytes | AsyncIterator[bytes]:
     """One that is too large to hold, such as an uploaded file, is passed on in pieces."""
-    stream, chunks, size = request.stream(), [], 0
+    chunks: list[bytes] = []
+    stream, size = request.stream(), 0
 
     async def pieces() -> AsyncIterator[bytes]:
         yield b"".join(chunks)

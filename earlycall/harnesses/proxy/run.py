@@ -165,7 +165,7 @@ class Run:
         if entry is None:
             return Conversation()
         usage = [
-            each and billed(each.input_tokens, each.cached_tokens, each.output_tokens, each.cost_usd)
+            billed(each.input_tokens, each.cached_tokens, each.output_tokens, each.cost_usd) if each else None
             for each in entry.usage
         ]
         with suppress(EarlycallError):
