@@ -61,7 +61,7 @@ def _summary(plan: Plan, found: PlanScore) -> PlanSummary:
     return PlanSummary(
         runs=found.runs,
         batches=plan.batches,
-        done=plan.done,
+        done=plan.done or not Plan.restore(plan.state(), plan.history).next_batch(),  # A last round may draw nothing.
         share=plan.share,
         budget_usd=plan.budget_usd,
         precision=plan.precision,

@@ -41,6 +41,11 @@ def test_an_unfinished_plan_says_so_and_claims_no_savings(tmp_path, batches):
     assert ("No score yet" in printed(ledger)) == ("No score yet" in render_page(report)) == (not batches)
 
 
+def test_a_plan_whose_last_round_draws_nothing_is_done(tmp_path):
+    [agent] = report_on(planned_ledger(tmp_path / "plan.db", passing(7, 12), share=0.7)).agents
+    assert agent.plan.done and not agent.warnings
+
+
 def test_a_check_is_reported_with_its_verdict_and_what_broke(tmp_path):
     baseline = {(task, "0"): float(passed) for task, passed in passing(90).items()}
     ledger = planned_ledger(tmp_path / "check.db", passing(30), baseline=baseline, margin=0.1)
