@@ -50,7 +50,7 @@ def require_writable(file: Path, what: str, variable: str) -> None:
 
 
 def mark_as_training(experiment_id: str) -> None:
-    """Unmarked, MLflow's UI opens an experiment on an empty page about traces. A kind that someone chose stays."""
+    """Say that the experiment holds runs, and not traces. A kind that someone chose stays."""
     client = MlflowClient()
     kind = client.get_experiment(experiment_id).tags.get(_EXPERIMENT_KIND, "")
     if not kind or "inferred" in kind:
