@@ -17,8 +17,10 @@ _FIRST_LOOK = 0.75
 """The first look has this many runs, over the margin."""
 _OVERSHOOT = 0.6
 """Wald's thresholds are for a look after every run. A batch carries the evidence about this far past them."""
-_HIDDEN = 0.1
-"""Of a drop that the sample has not shown, the part taken to lie in runs that had little chance of being made."""
+_ALL_HIDDEN_AT = 0.005
+"""A drop may lie in runs that had little chance of being made. At this miss rate all of it is taken to, and at a rate
+ten times as high a tenth."""
+_BREAKS_TO_NAME = 5
 
 
 class SequentialTest:
@@ -42,7 +44,8 @@ class SequentialTest:
         fall_error = math.sqrt(total.above.error**2 + baseline.variance + self.luck_variance)
         predicted, chance = self._now.sample.prediction.left_out * baseline.size, self._now.chance
         stands_for = float(predicted @ (1 / np.maximum(chance, 1e-6) - 1) / predicted.sum())
-        lead_error = math.sqrt(total.below.error**2 + baseline.variance + _HIDDEN * max(lead, 0) * stands_for)
+        hidden = min(_ALL_HIDDEN_AT / self._now.goal.miss_rate, 1) * max(lead, 0)
+        lead_error = math.sqrt(total.below.error**2 + baseline.variance + hidden * stands_for)
         return self._normal(fall / max(fall_error, 1e-9)), self._normal(lead / max(lead_error, 1e-9))
 
     def verdict(self) -> CheckWord:
@@ -63,11 +66,19 @@ class SequentialTest:
 
     def next_look(self) -> float | None:
         """What the next batch should spend. None once there is no more to learn."""
-        if self.exhausted or self.verdict() != "undecided":
+        verdict = self.verdict()
+        if self.exhausted or verdict == "pass" or (verdict == "fail" and not self._suspects_a_category()):
             return None
         if self._now.asked.any():
             return max(_GROWTH * self._now.prices.spent, 4.0)
         return max(_FIRST_LOOK * self._baseline.runs / self.margin, least_runs(len(self._now.asked)))
+
+    def _suspects_a_category(self) -> bool:
+        """Whether the tasks that broke are all in one of several categories, and too few to name it."""
+        sample, roster = self._now.sample, self._now.roster
+        broke = roster.category[(sample.count > 0) & (sample.mean <= self._baseline.mean - 0.5)]
+        several = len(roster.category_names) > 1
+        return several and 1 < len(broke) < _BREAKS_TO_NAME and bool(broke.min() == broke.max() >= 0)
 
     def _normal(self, distance: float) -> float:
         """The normal deviate that is as rare as this one is in a small sample."""
