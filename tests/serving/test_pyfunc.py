@@ -146,6 +146,8 @@ def test_a_saved_model_opens_as_a_predictor_and_is_never_overwritten(folder, pre
 @pytest.mark.parametrize("backbone", BUILT_IN)
 def test_every_backbone_goes_through_the_same_pyfunc(backbone, simulated, runs, tmp_path, monkeypatch):
     parameters = quick_parameters(backbone, tiny_qwen(tmp_path / "qwen") if backbone == "judge" else None)
+    if backbone == "judge":  # Its tokens are bytes, and the first few of each part are the same in every run.
+        parameters |= {"max_tokens": 200, "max_prefixes": 60}
     recipe = Recipe(name="paper", backbone=backbone, parameters=parameters, folds=1)
     predictor = fit_predictor(training_set(simulated), recipe)
     # Calibration would flatten a backbone that has learned nothing, and then any two answers would agree.
