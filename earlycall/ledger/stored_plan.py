@@ -132,8 +132,11 @@ class StoredPlan:
         while not (awaited := self.awaited()):
             revision, state, results = self._read()
             plan = self._restored(state, results)
+            if plan.done:
+                return []
             batches = plan.batches
-            if not plan.next_batch():
+            if not plan.next_batch():  # The last round drew no run, but it raised chances and ended the plan.
+                self._store_batch(plan, revision)
                 return []
             if plan.batches == batches and not self.awaited() and self._read()[2] == results:
                 raise StoredFormatError(f"{self.ledger.path} is damaged: it lacks runs that its plan asked for")

@@ -28,6 +28,18 @@ def stored(tmp_path):
     return open_plan(tmp_path / "plan.db", REQUEST)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_last_round_that_draws_no_run_still_ends_the_plan(tmp_path, seed):
+    request = replace(REQUEST, tasks=REQUEST.tasks[:12], share=0.7, seed=seed)
+    stored, kept = open_plan(tmp_path / "plan.db", request), build_plan(request)
+    for plan in (stored, kept):
+        while batch := plan.next_batch():
+            for run in batch:
+                plan.record(*run, reward(run[0]))
+    assert stored.current().done
+    assert stored.current().score() == kept.score()
+
+
 def test_a_plan_reopened_for_every_batch_is_the_plan_kept_in_memory(stored):
     kept = build_plan(REQUEST)
     while batch := kept.next_batch():
