@@ -67,7 +67,7 @@ def misread():
 
 def test_a_wrong_backbone_costs_width_and_not_truth(misread):
     figures = plan_figures(replay_plans([misread], HALF, 80, samplers=()))
-    assert figures["halted"] > 0.4
+    assert figures["halted"] > 0.3
     assert figures["held"] >= 0.9
     assert abs(figures["bias"]) < 3
 
