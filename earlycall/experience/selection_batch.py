@@ -67,7 +67,8 @@ class _CandidateRuns:
 
     def __init__(self, instance: dict[str, Any], out: Path, config: dict[str, Any], progress: Any) -> None:
         self._instance, self._task_id, self._config = instance, instance["instance_id"], config
-        self._folder, self._progress = out / CANDIDATES, _StatusOnly(progress)
+        self._folder = out / CANDIDATES
+        self._progress: Any = _StatusOnly(progress)
         self.crashed, self.model_name = False, ""
 
     def forget(self) -> None:

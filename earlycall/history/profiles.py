@@ -56,7 +56,8 @@ class TaskProfiles:
         columns = np.array([stored[name] for name in names], float).reshape(len(names), len(stored["tasks"]))
         if not np.isfinite(columns).all() or (columns[[1, 3]] <= 0).any():
             raise ValueError("a task's parameter is out of range")
-        return cls(**stored | dict(zip(names, columns, strict=True)) | {"tasks": tuple(stored["tasks"])})
+        values: dict[str, Any] = {**stored, **dict(zip(names, columns, strict=True)), "tasks": tuple(stored["tasks"])}
+        return cls(**values)
 
 
 @dataclass(frozen=True, eq=False)

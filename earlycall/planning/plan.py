@@ -97,7 +97,8 @@ class Plan:
     ) -> None:
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"the seed is {seed!r}: give a whole number, 0 or more")
-        self.history, self.seed, self._goal, self._categories = history, int(seed), goal, dict(categories)
+        self.history, self.seed, self._goal = history, int(seed), goal
+        self._categories: dict[str, str] = dict(categories)
         self.share, self.budget_usd, self.precision, self.margin = (
             goal.share,
             goal.budget_usd,

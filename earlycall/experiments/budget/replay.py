@@ -100,10 +100,10 @@ def _draws(
         looks = part.looks.select(in_part)
         go_on, expected, _ = part.odds.chances(looks, TermColumns(*(column[in_batch] for column in terms)))
         for index, *columns in zip(in_batch, go_on.tolist(), expected.tolist(), looks.spent_usd.tolist(), strict=True):
-            draws = []
+            draws, (task_id, rollout) = [], batch[index]
             for step, chance, predicted, spent in zip(part.odds.steps, *columns, strict=True):
                 if chance < 1:
-                    draws.append(HaltDraw(predicted, chance, goes_on(plan.seed, *batch[index], step, chance), spent))
+                    draws.append(HaltDraw(predicted, chance, goes_on(plan.seed, task_id, rollout, step, chance), spent))
                     if not draws[-1].went_on:
                         break
             yield places[index], draws

@@ -112,7 +112,7 @@ def _with_history(name: str, histories: Mapping[str, History], decisions: pl.Dat
                 held = HeldAgent(agent, history, runs.select("task_id", "rollout").rows(), rewards, steps)
                 plan, spent = play_plan(held, rewards, Recipe(share=max(share, 1e-6)), int(rng.integers(2**31)))
                 found = {key: getattr(plan.score(), key) for key in ("estimate", "low", "high")}
-                rows.append(known | found | {"order": str(order), "spent": spent * steps.sum()})
+                rows.append({**known, **found, "order": str(order), "spent": spent * steps.sum()})
                 continue
             frame = frame or SampleFrame.of(history, runs["task_id"].to_list())
             for draw in range(_SAMPLES_AN_ORDER):

@@ -55,7 +55,7 @@ def score_held_out(predictor: Predictor, test: Dataset, ease: Mapping[str, float
         facts, spread = (history.facts(tasks), history.ability_variance) if history else (None, 1.0)
         scored = ScoredRuns.of(runs["resolved"].to_numpy(), runs["steps"].to_numpy(), looks, facts, spread)
         thresholds = np.array([predictor.submodel_for(task).rehearsal.thresholds for task in tasks])
-        rates = np.array([ease.get(task, 0.5) for task in tasks]) if ease else facts and facts.easiness
+        rates = np.array([ease.get(task, 0.5) for task in tasks]) if ease else facts.easiness if facts else None
         held.append(HeldOutRuns(runs, scored, thresholds, rates, test.categories))
     return held
 

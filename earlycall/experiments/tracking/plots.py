@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -68,7 +69,7 @@ def _cost_curve(evaluation: BudgetEvaluation) -> Figure:
     curves = {evaluation.method: evaluation.curve} | evaluation.baseline_curves
     for number, (key, point) in enumerate(points.items()):
         line = sorted((row["spent_share"], row["error"]) for row in [*curves.get(key, ()), point])
-        style = {"color": f"C{number}", "zorder": 3 if key == evaluation.method else 2}
+        style: dict[str, Any] = {"color": f"C{number}", "zorder": 3 if key == evaluation.method else 2}
         axes.plot(*np.array(line, float).T, linewidth=1.2, **style)
         axes.plot(*np.array([[point["spent_share"]], [point["error"]]], float), "o", label=method_name(key), **style)
     axes.set(xlabel="spent (% of a full pass's cost)", ylabel="mean error (points)", xlim=(0, None), ylim=(0, None))
