@@ -2,43 +2,66 @@
 
     python benchmarks/results.py ../shared/data [--keep DIR]
 
-With --keep, each evaluation's files stay in DIR, and those already there are not run again.
+With --keep, the fitted models and each evaluation's files stay in DIR, and what is there is not made again.
 """
 
 import argparse
 import json
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 import jinja2
+import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
 from earlycall.experiments.progress import Narrator
-from earlycall.experiments.replay.evaluation import Experiment, evaluate
+from earlycall.experiments.replay.drifts import Drift
+from earlycall.experiments.replay.evaluation import PLAIN_BASELINES, add_plain_baselines, assess
 from earlycall.experiments.replay.given_scores import measure_scores
+from earlycall.experiments.replay.methods import method_name
+from earlycall.experiments.replay.protocols import Protocol, Split, splits
+from earlycall.experiments.tracking import results as tables
 from earlycall.experiments.tracking.files import write_evaluation
 from earlycall.experiments.tracking.plots import draw_savings
-from earlycall.experiments.tracking.results import MetricsFile, Target, figures_table, sources_table, targets_table
+from earlycall.experiments.tracking.results import MetricsFile
 from earlycall.stopping.dataset import Dataset
-from earlycall.stopping.settings import Recipe
+from earlycall.stopping.predictor import Predictor
+from earlycall.stopping.settings import NO_BACKBONE, Recipe
+from earlycall.stopping.training import Trainer
 from earlycall.trajectories.folder import BenchmarkFolder
 
 DOCS = Path(__file__).parents[1] / "docs"
 SWE, TERMINAL, TOOLS = "swe-bench-verified", "terminal-bench", "toolathlon"
 RUN_KEY = ["agent", "task_id", "rollout"]
-ROWS = {
-    "SWE-bench, outcome table alone (17 models)": (SWE, "outcomes", "new-agent", Target(0.45, 0.95, 1.0)),
-    "SWE-bench, whole folder": (SWE, "whole", "new-agent", Target(0.55, 0.95, 1.1)),
-    "SWE-bench, runs alone": (SWE, "runs", "new-agent", Target(0.45, 0.95, 1.1)),
-    "Terminal-Bench": (TERMINAL, "whole", "new-agent", Target(0.35, 0.92, 1.5)),
-    "Toolathlon": (TOOLS, "whole", "new-agent", Target(0.30, 0.94, 1.0)),
-    "SWE-bench, runs alone, new tasks": (SWE, "runs", "new-task", Target(0.12, 0.95)),
+ORDERS = 10
+PAPER = Recipe(name="paper")
+
+
+class Setting(NamedTuple):
+    benchmark: str
+    part: str = "whole"
+    protocol: Protocol = "new-agent"
+    accuracy: float = 0.95
+
+
+OUTCOMES = Setting(SWE, "outcomes")
+KNOWN_TASKS = {
+    "SWE-bench, outcome table alone (17 models)": OUTCOMES,
+    "SWE-bench": Setting(SWE),
+    "Terminal-Bench": Setting(TERMINAL, accuracy=0.92),
+    "Toolathlon": Setting(TOOLS, accuracy=0.94),
 }
-CHEAP_BASELINES = ("history", "step-cap", "repeated-action", "random-subset")
+NEW_TASKS = {
+    "SWE-bench, new tasks": Setting(SWE, "runs", "new-task"),
+    "Terminal-Bench, new tasks": Setting(TERMINAL, "whole", "new-task", 0.92),
+    "Toolathlon, new tasks": Setting(TOOLS, "whole", "new-task", 0.94),
+}
+PLOTTED = ("SWE-bench", "Terminal-Bench", "Toolathlon")
 
 
 class Bench:
@@ -49,75 +72,83 @@ class Bench:
     def authors_scores(self, name: str) -> pl.DataFrame:
         return pl.read_parquet(self.data / "reference-scores" / f"{name}.parquet")
 
-    def dataset(self, name: str, part: str) -> Dataset:
-        if part == "outcomes":
-            return Dataset.of(BenchmarkFolder(self.data / name), [], text=False)
-        whole = self.whole(name)
-        if part == "authors":
-            scored = self.authors_scores(name).select(RUN_KEY)
-            return replace(whole, runs=whole.runs.join(scored, on=RUN_KEY, how="semi", maintain_order="left"))
-        return whole.without_outcomes() if part == "runs" else whole
-
-    def run(self, name: str, part: str, protocol: str, baselines: tuple[str, ...] = (), **recipe: Any) -> MetricsFile:
-        folder = self.keep / "_".join([name, part, protocol, *map(str, recipe.values())])
-        if not (folder / "metrics.json").is_file():
-            self.narrate(folder.name)
-            settings = Recipe(**{key.removeprefix("recipe_"): value for key, value in recipe.items()})
-            orders = 1 if settings.name == "paper" else 20
-            experiment = Experiment(recipe=settings, protocol=protocol, baselines=baselines, orders=orders)
-            write_evaluation(evaluate(self.dataset(name, part), experiment), experiment.model_dump(), folder)
-        return json.loads((folder / "metrics.json").read_text())
-
-    def paper(self, name: str, protocol: str = "new-agent", part: str = "whole") -> MetricsFile:
-        return self.run(name, part, protocol, recipe_name="paper")
-
-    def authors_table(self, name: str) -> list[Any]:
+    def authors_curve(self, name: str) -> list[Any]:
         runs = pl.read_csv(self.data / "index.csv", schema_overrides={"rollout": pl.String, "task_id": pl.String})
         runs = runs.filter(benchmark=name).with_columns(pl.col("resolved").cast(pl.Boolean))
         return measure_scores(self.authors_scores(name), runs)
 
+    def splits(self, setting: Setting) -> list[Split]:
+        if setting.part == "outcomes":
+            dataset = Dataset.of(BenchmarkFolder(self.data / setting.benchmark), [], text=False)
+        else:
+            dataset = self.whole(setting.benchmark)
+        if setting.part == "authors":
+            scored = self.authors_scores(setting.benchmark).select(RUN_KEY)
+            dataset = replace(dataset, runs=dataset.runs.join(scored, on=RUN_KEY, how="semi", maintain_order="left"))
+        return splits(dataset.without_outcomes() if setting.part == "runs" else dataset, setting.protocol, (), 0)
 
-def by_threshold(curve: list[Any]) -> dict[str, MetricsFile]:
-    return {f"{row['threshold']:.2f}": row for row in curve}
+    def fitted(self, setting: Setting, recipe: Recipe) -> Iterator[tuple[Split, Predictor]]:
+        for number, split in enumerate(self.splits(setting)):
+            folder = self.keep / "models" / _label(setting, recipe) / str(number)
+            if not folder.is_dir():
+                self.narrate(f"fitting {folder.parent.name} without {split.name}")
+                trainer = Trainer(split.train, recipe)
+                trainer.fit(recipe, sorted(set(map(trainer.scope, split.test.results["task_id"])))).save(folder)
+            yield split, Predictor.load(folder)
+
+    def measure(
+        self, setting: Setting, recipe: Recipe, baselines: tuple[str, ...] = (), drift: Drift | None = None
+    ) -> MetricsFile:
+        folder = self.keep / f"{_label(setting, recipe)}_{drift}"
+        if not (folder / "metrics.json").is_file():
+            self.narrate(f"replaying {folder.name}")
+            evaluation = assess(self.fitted(setting, recipe), 1 if recipe.name == "paper" else ORDERS, drift)
+            if "history" in baselines:
+                alone = self.fitted(setting, recipe.replace(backbone=NO_BACKBONE))
+                evaluation.compare_with("history", assess(alone, ORDERS, drift))
+            add_plain_baselines(evaluation, self.splits(setting), [name for name in baselines if name != "history"])
+            write_evaluation(evaluation, recipe.model_dump(), folder)
+        return json.loads((folder / "metrics.json").read_text())
+
+    def default(self, setting: Setting) -> MetricsFile:
+        history = ("history",) if setting.protocol == "new-agent" and setting.part != "outcomes" else ()
+        return self.measure(setting, Recipe(accuracy=setting.accuracy), (*history, *PLAIN_BASELINES))
+
+
+def _label(setting: Setting, recipe: Recipe) -> str:
+    return "_".join([*setting[:3], recipe.name, recipe.backbone, recipe.grades])
 
 
 def measure(bench: Bench) -> dict[str, Any]:
-    rows, comparisons = {}, {}
-    for label, (name, part, protocol, target) in ROWS.items():
-        metrics = bench.run(name, part, protocol, CHEAP_BASELINES, accuracy=target.accuracy)
-        accuracies = [agent["accuracy"] for agent in metrics["agents"].values() if agent["accuracy"] is not None]
-        rows[label] = {**metrics, "lowest_agent_accuracy": min(accuracies, default=None)}
-        paper = {} if part == "outcomes" else {"paper recipe": bench.paper(name, protocol)}
-        comparisons[label] = {"default recipe": metrics, **paper, **metrics["baselines"]}
-    arrivals = {"8 runs late": next(iter(rows.values()))} | {
-        label: bench.run(SWE, "outcomes", "new-agent", grades=grades)
-        for label, grades in (("after a pilot of 50", "pilot"), ("at the end", "end"))
-    }
-    new_tasks = {}
-    for name, accuracy in ((TERMINAL, 0.92), (TOOLS, 0.94)):
-        new_tasks[f"{name}, default recipe at {accuracy}"] = bench.run(name, "whole", "new-task", accuracy=accuracy)
-        new_tasks[f"{name}, paper recipe"] = bench.paper(name, "new-task")
+    settings = KNOWN_TASKS | NEW_TASKS
+    rows = {label: bench.default(setting) for label, setting in settings.items()}
+    paper = {label: bench.measure(settings[label], PAPER) for label in (*PLOTTED, "SWE-bench, new tasks")}
+    drifts = {drift: bench.measure(OUTCOMES, Recipe(), tables.SAMPLES, drift) for drift in get_args(Drift)}
+    ours = {SWE: bench.measure(Setting(SWE, "authors"), PAPER), TOOLS: paper["Toolathlon"]}
     return {
         "rows": rows,
-        "comparisons": comparisons,
-        "arrivals": arrivals,
-        "new_tasks": new_tasks,
-        "paper": {name: by_threshold(bench.paper(name)["curve"]) for name in (SWE, TERMINAL, TOOLS)},
-        "ours_on_authors_runs": by_threshold(bench.paper(SWE, part="authors")["curve"]),
-        "another_seed": by_threshold(bench.run(SWE, "authors", "new-agent", recipe_name="paper", seed=1)["curve"]),
-        "authors": {name: by_threshold(bench.authors_table(name)) for name in (SWE, TOOLS)},
+        "with_history": {label: row for label, row in rows.items() if "history" in row["baselines"]},
+        "methods": {
+            label: {"default": rows[label], "paper": row, **rows[label]["baselines"]} for label, row in paper.items()
+        },
+        "paper": {label: {f"{row['threshold']:.2f}": row for row in paper[label]["curve"]} for label in PLOTTED},
+        "drifts": {"none": bench.default(OUTCOMES), **drifts},
+        "arrivals": {
+            "8 runs late": bench.default(OUTCOMES),
+            "after a pilot of 50": bench.measure(OUTCOMES, Recipe(grades="pilot")),
+            "at the end": bench.measure(OUTCOMES, Recipe(grades="end")),
+        },
+        "authors": {name: (metrics["curve"], bench.authors_curve(name)) for name, metrics in ours.items()},
     }
 
 
-def draw(comparisons: dict[str, dict[str, MetricsFile]], file: Path) -> None:
+def draw(methods: dict[str, dict[str, MetricsFile]], file: Path) -> None:
     figure = Figure(figsize=(12, 4), dpi=100, layout="constrained")
-    for axes, label in zip(
-        figure.subplots(1, 3), ("SWE-bench, whole folder", "Terminal-Bench", "Toolathlon"), strict=True
-    ):
-        methods = comparisons[label]
-        default, paper = methods["default recipe"], methods["paper recipe"]
-        curves = {"default recipe": default["curve"], "paper recipe": paper["curve"], **default["baseline_curves"]}
-        draw_savings(axes, curves, {name: dict(methods[name]) for name in curves}, default["target_accuracy"])
+    for axes, label in zip(np.ravel(figure.subplots(1, 3)), PLOTTED, strict=True):
+        default, paper = methods[label]["default"], methods[label]["paper"]
+        curves = {"default": default["curve"], "paper": paper["curve"], **default["baseline_curves"]}
+        points = {method_name(key): dict(methods[label][key]) for key in curves}
+        draw_savings(axes, dict(zip(points, curves.values(), strict=True)), points, default["target_accuracy"])
         axes.set_title(label)
     figure.savefig(file)
 
@@ -130,12 +161,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         found = measure(Bench(arguments.data, arguments.keep or Path(scratch)))
     template = jinja2.Template(Path(__file__).with_name("results.md.jinja").read_text(), keep_trailing_newline=True)
-    targets = targets_table({label: (ROWS[label][3], metrics) for label, metrics in found["rows"].items()})
-    page = template.render(**found, targets=targets, sources=sources_table(found["rows"]), table=figures_table)
-    (DOCS / "results.md").write_text(page)
+    (DOCS / "results.md").write_text(template.render(**found, tables=tables))
     (DOCS / "images").mkdir(exist_ok=True)
-    draw(found["comparisons"], DOCS / "images" / "savings.png")
-    print(targets)
+    draw(found["methods"], DOCS / "images" / "savings.png")
+    print(tables.headline_table(found["rows"]))
 
 
 if __name__ == "__main__":
