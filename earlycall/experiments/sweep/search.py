@@ -73,7 +73,8 @@ class Search:
             study_name=f"earlycall-{self.backbone}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}",
             direction="maximize",
             sampler=optuna.samplers.TPESampler(),
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=1, n_warmup_steps=1),
+            # Trials that were asked for get a fairer hearing than the untuned trial alone can give.
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=1 if bar else 3, n_warmup_steps=1),
             load_if_exists=True,
         )
 
