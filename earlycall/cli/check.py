@@ -10,7 +10,7 @@ from earlycall.cli import plan_options as options
 from earlycall.cli.check_outputs import claim_outputs, write_output
 from earlycall.cli.failures import errors_exit_with
 from earlycall.cli.options import tell
-from earlycall.cli.plan_loop import Turn, take_turn
+from earlycall.cli.plan_loop import PlanTurn, take_turn
 from earlycall.errors import InputError
 
 app = typer.Typer()
@@ -52,7 +52,7 @@ def check(
     from earlycall.ledger.stored_plan import stored_plan_at
     from earlycall.reports.check import CheckReport
 
-    turn = Turn(grades, command, rollout, reward_key, give_up, retry)
+    turn = PlanTurn(grades, command, rollout, reward_key, give_up, retry)
     begun = stored_plan_at(ledger)
     if begun and not begun.options.get("margin"):
         raise InputError(f"{ledger} holds a plan, not a check. It can be the --baseline of a check in another --ledger")

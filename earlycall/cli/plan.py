@@ -9,7 +9,7 @@ from typer import Option
 
 from earlycall.cli import plan_options as options
 from earlycall.cli.options import tell
-from earlycall.cli.plan_loop import Turn, take_turn
+from earlycall.cli.plan_loop import PlanTurn, take_turn
 from earlycall.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def plan(
     from earlycall.ledger.plan_request import open_plan
     from earlycall.reports.plan_status import status_lines
 
-    turn = Turn(grades, command, rollout, reward_key, give_up, retry)
+    turn = PlanTurn(grades, command, rollout, reward_key, give_up, retry)
     request = options.plan_request(
         history,
         tasks,

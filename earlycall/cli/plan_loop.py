@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Turn:
+class PlanTurn:
     """The options that are about this call, and not about the plan."""
 
     grades: list[Path] | None
@@ -42,7 +42,7 @@ class Turn:
         return grade_files(self.grades, self.reward_key, 1.0, rollout=self.rollout)
 
 
-def take_turn(stored: "StoredPlan", turn: Turn) -> list["RunKey"]:
+def take_turn(stored: "StoredPlan", turn: PlanTurn) -> list["RunKey"]:
     """Gives the batch that it printed, which is empty once the plan is done."""
     from earlycall.reports.plan_status import batch_line, opening_lines
 
@@ -61,7 +61,7 @@ def take_turn(stored: "StoredPlan", turn: Turn) -> list["RunKey"]:
     return batch
 
 
-def _take_grades(stored: "StoredPlan", turn: Turn) -> None:
+def _take_grades(stored: "StoredPlan", turn: PlanTurn) -> None:
     if any(stored.batches_folder.glob("batch-*")):
         from earlycall.ledger.command import BatchCommand
 
@@ -76,7 +76,7 @@ def _take_grades(stored: "StoredPlan", turn: Turn) -> None:
         tell(f"New grades recorded: {len(grading.outcomes):,}.", *grading.warnings)
 
 
-def _run_to_the_end(stored: "StoredPlan", turn: Turn, command: str) -> None:
+def _run_to_the_end(stored: "StoredPlan", turn: PlanTurn, command: str) -> None:
     from earlycall.ledger.command import BatchCommand
     from earlycall.reports.plan_status import batch_line
 
@@ -89,7 +89,7 @@ def _run_to_the_end(stored: "StoredPlan", turn: Turn, command: str) -> None:
             runner.run(command, batch, _batch_text(stored, batch))
 
 
-def _review_ungraded(stored: "StoredPlan", turn: Turn) -> None:
+def _review_ungraded(stored: "StoredPlan", turn: PlanTurn) -> None:
     if turn.give_up:
         stored.give_up(stored.awaited())
     if turn.retry:

@@ -48,13 +48,13 @@ def proxy(
 ) -> None:
     """Stand between any agent and its model's API, and halt each run once its outcome is clear."""
     from earlycall.harnesses import Monitor
-    from earlycall.harnesses.proxy.prices import Prices
+    from earlycall.harnesses.proxy.prices import TokenPrices
     from earlycall.harnesses.proxy.runs import Runs
     from earlycall.harnesses.proxy.server import ProxyServer
     from earlycall.harnesses.proxy.upstream import Upstream
     from earlycall.trajectories.task_list import read_task_list
 
-    api, prices, listed = Upstream(upstream), Prices(price or ()), read_task_list(tasks) if tasks else []
+    api, prices, listed = Upstream(upstream), TokenPrices(price or ()), read_task_list(tasks) if tasks else []
     if rollouts is None and any(task.rollout for task in listed):
         raise InputError(f"{tasks} names rollouts: give --rollouts, or start the plan with `earlycall plan`")
     monitor = Monitor(

@@ -31,8 +31,8 @@ try:
     from inspect_ai.solver import Plan
     from inspect_ai.util import LimitExceededError, store
 
-    from earlycall.harnesses.inspect_sample import Conversation, outcome_of, was_cancelled
-    from earlycall.harnesses.inspect_task import Manager, Selection
+    from earlycall.harnesses.inspect_sample import MainConversation, outcome_of, was_cancelled
+    from earlycall.harnesses.inspect_task import Manager, SampleSelection
 except ImportError as error:
     raise MissingExtraError("Running Inspect AI", "inspect") from error
 
@@ -47,7 +47,7 @@ def monitored(monitor: Monitor, rule: PassRule | None = None) -> Iterator[None]:
 
     `rule` turns a sample's scores into a grade.
     """
-    with _attached(Selection(Batches(monitor), rule, resumes=False)):
+    with _attached(SampleSelection(Batches(monitor), rule, resumes=False)):
         yield
 
 
@@ -55,7 +55,7 @@ def evaluate(
     monitor: Monitor, run_eval: Callable[[], T], rule: PassRule | None = None, batches: Batches | None = None
 ) -> list[T]:
     """Call `run_eval`, which calls `inspect_ai.eval`, once for each batch. Samples that have a result are skipped."""
-    selection, answers = Selection(batches or Batches(monitor), rule, resumes=True), list[T]()
+    selection, answers = SampleSelection(batches or Batches(monitor), rule, resumes=True), list[T]()
     while selection.batch is None or selection.batch:
         with _attached(selection):
             answers.append(run_eval())
@@ -90,13 +90,13 @@ def run_inspect(
 class _Sample:
     """One sample of a watched task, over its attempts."""
 
-    selection: Selection
+    selection: SampleSelection
     model: str
     scorers: list[Any]
     """Inspect reads this list after the solver, so emptying it leaves the sample unscored."""
     log: Any
     run: LiveRun | None = None
-    conversation: Conversation = field(default_factory=Conversation)
+    conversation: MainConversation = field(default_factory=MainConversation)
     stop: Decision | None = None
     scoring: bool = False
 
@@ -113,7 +113,7 @@ _sample: ContextVar[_Sample | None] = ContextVar("earlycall_sample", default=Non
 
 
 @contextmanager
-def _attached(selection: Selection) -> Iterator[None]:
+def _attached(selection: SampleSelection) -> Iterator[None]:
     dispatcher, runner = import_module("inspect_ai._eval.run"), import_module("inspect_ai._eval.task.run")
     run_task, run_sample, add_up = dispatcher.task_run, runner.task_run_sample, runner.eval_results
     models: dict[str, str] = {}
@@ -163,7 +163,7 @@ def _attached(selection: Selection) -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-def _is_ours(selection: Selection, options: Any) -> bool:
+def _is_ours(selection: SampleSelection, options: Any) -> bool:
     spec = options.logger.eval
     try:
         selection.claim(spec)
@@ -178,7 +178,7 @@ def _is_ours(selection: Selection, options: Any) -> bool:
     return True
 
 
-def _managed(selection: Selection, options: Any) -> Any:
+def _managed(selection: SampleSelection, options: Any) -> Any:
     if selection.refusal and (options.task.sample_source or options.config.log_samples is False):
         raise selection.refusal  # Inspect would not ask the manager.
     if options.task.sample_source:
@@ -222,7 +222,7 @@ class _Hook(hooks.Hooks):
 
     async def on_sample_attempt_start(self, data: hooks.SampleAttemptStart) -> None:
         if (sample := _sample.get()) and not sample.stop:
-            sample.conversation, sample.scoring = Conversation(), False
+            sample.conversation, sample.scoring = MainConversation(), False
             key = sample.selection.key(data.summary.id, data.summary.epoch)
             convert = partial(from_inspect, usage=sample.conversation.usage)
             sample.run = await run_sync(partial(sample.selection.monitor.start, *key, convert=convert))

@@ -17,7 +17,7 @@ from earlycall.trajectories.importer.readers.inspect import grade_of, read
 
 
 @dataclass
-class Conversation:
+class MainConversation:
     """It stays whole even where Inspect compacts what the model sees."""
 
     history: list[ChatMessage] = field(default_factory=list)

@@ -19,7 +19,7 @@ from earlycall.trajectories.agents import agent_name, effort_in
 from earlycall.trajectories.importer.findings import PassRule
 
 
-class Selection:
+class SampleSelection:
     """The samples to run, over all the `eval` calls of one evaluation. If not `resumes`, and with no plan, all."""
 
     def __init__(self, batches: Batches, rule: PassRule | None, resumes: bool) -> None:
@@ -73,7 +73,7 @@ class Selection:
 class Manager:
     """Inspect's `EarlyStopping` for one task. The task's own manager, if any, is asked about what remains."""
 
-    def __init__(self, selection: Selection, log: Callable[[], str], own: EarlyStopping | None) -> None:
+    def __init__(self, selection: SampleSelection, log: Callable[[], str], own: EarlyStopping | None) -> None:
         self._selection, self._log, self._own = selection, log, own
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:

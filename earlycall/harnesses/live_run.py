@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from earlycall.errors import EarlycallError, InputError
 from earlycall.harnesses.containment import contained, in_thread, warn
-from earlycall.harnesses.recorder import Recorder, RunRecord
+from earlycall.harnesses.recorder import AttemptRecord, Recorder
 from earlycall.harnesses.sources import Ask
 from earlycall.ledger.entry import GRADABLE, Draw, Result, RunKey, Status, known_sum
 from earlycall.stopping.decision import Action, Decision, goes_on, is_audited
@@ -28,7 +28,7 @@ _NOT_ASKED = Decision(action=Action.HALT, step=0, reasons=("the plan does not as
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class RunContext:
     """What all the runs of a monitor share. The functions may read the ledger."""
 
     recorder: Recorder
@@ -56,7 +56,7 @@ class LiveRun:
     """Ask `decide` before each model call, and call `finish` when the loop ends. No method raises."""
 
     def __init__(
-        self, record: RunRecord, evaluation: Evaluation, convert: Convert = plain_messages, skipped: bool = False
+        self, record: AttemptRecord, evaluation: RunContext, convert: Convert = plain_messages, skipped: bool = False
     ) -> None:
         self._record, self._evaluation, self._convert = record, evaluation, convert
         self._recorder = evaluation.recorder

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 from earlycall.errors import EarlycallError, InputError
 from earlycall.harnesses.adviser import Adviser, is_history, is_nothing
 from earlycall.harnesses.containment import contained, in_thread, logger, warn
-from earlycall.harnesses.live_run import Evaluation, LiveRun, Reward, storable
-from earlycall.harnesses.recorder import Note, Recorder, RunRecord
+from earlycall.harnesses.live_run import LiveRun, Reward, RunContext, storable
+from earlycall.harnesses.recorder import AttemptRecord, Note, Recorder
 from earlycall.harnesses.schedule import Schedule
 from earlycall.harnesses.sources import Ask, Model
 from earlycall.ledger.entry import GRADABLE, Entry, Result, RunKey, Status
@@ -100,7 +100,7 @@ class Monitor:
             self.ledger.claim(agent)
         self._recorder = Recorder(self.ledger)
         self._schedule = schedule = Schedule(self.ledger, request, self._model_history)
-        self._evaluation = Evaluation(
+        self._evaluation = RunContext(
             self._recorder, self._follow, lambda: schedule.is_planned, self._draw_seed, lambda: self.pass_mark
         )
         self._unjudged: set[str] | None = set()
@@ -199,7 +199,7 @@ class Monitor:
         key = self.key(task_id, rollout)
         # An earlier attempt's draws stay, since the run is here only because it won them.
         draws = tuple(draw for draw in earlier.draws if draw.went_on) if earlier else ()
-        record = RunRecord(self._entry(key, source=source, draws=draws))
+        record = AttemptRecord(self._entry(key, source=source, draws=draws))
         if admitted:
             with contained(f"{task_id} is not in the ledger yet"):
                 self._recorder.begin(record)
@@ -215,7 +215,7 @@ class Monitor:
             entry = self.ledger.entry(key)
             if entry is None or entry.resolved is not None or entry.status in (Status.HALTED, Status.SUBMITTED):
                 return None
-            record = RunRecord.reopened(entry)
+            record = AttemptRecord.reopened(entry)
             self._recorder.soon(record)
             return LiveRun(record, self._evaluation)
         return None

@@ -24,7 +24,7 @@ _IDLE_S = 30.0
 _LONGEST_RETRY_S = 30.0
 
 
-class Record(Protocol):
+class PendingWrite(Protocol):
     key: RunKey
 
     @property
@@ -35,7 +35,7 @@ class Record(Protocol):
     def set_aside(self, spare: Ledger) -> None: ...
 
 
-class RunRecord:
+class AttemptRecord:
     """One attempt as it stands in memory, which can be ahead of the ledger. `attempt` is None until it is entered."""
 
     def __init__(self, entry: Entry, attempt: int | None = None) -> None:
@@ -49,7 +49,7 @@ class RunRecord:
         self._writing = threading.Lock()
 
     @classmethod
-    def reopened(cls, entry: Entry) -> "RunRecord":
+    def reopened(cls, entry: Entry) -> "AttemptRecord":
         running = {"status": Status.RUNNING, "ending": None, "ended_at": None, "cost_usd": None}
         record = cls(entry.model_copy(update=running), entry.attempt)
         record.is_reopened = True
@@ -123,7 +123,7 @@ class Recorder:
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self._pending: dict[Record, None] = {}
+        self._pending: dict[PendingWrite, None] = {}
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._backoff = Backoff()
@@ -144,7 +144,7 @@ class Recorder:
         finally:
             self._backoff.note(timed_out)
 
-    def soon(self, record: Record) -> None:
+    def soon(self, record: PendingWrite) -> None:
         with self._changed:
             self._pending[record] = None
             if self._thread is None or not self._thread.is_alive():
@@ -152,7 +152,7 @@ class Recorder:
                 self._thread.start()
             self._changed.notify()
 
-    def now(self, record: Record) -> None:
+    def now(self, record: PendingWrite) -> None:
         """Raises if it cannot be written. It is then tried again until it is."""
         try:
             with self.waiting():
@@ -166,7 +166,7 @@ class Recorder:
             self.soon(record)
             raise
 
-    def begin(self, record: RunRecord) -> None:
+    def begin(self, record: AttemptRecord) -> None:
         """Like `now`. If the earlier attempts cannot be written first, the new one takes their place."""
         try:
             self.now(record)
@@ -204,7 +204,7 @@ class Recorder:
             return spare.path
         return None
 
-    def _unwritten(self) -> list[Record]:
+    def _unwritten(self) -> list[PendingWrite]:
         with self._changed:
             self._pending = {record: None for record in self._pending if not record.is_written}
             return list(self._pending)

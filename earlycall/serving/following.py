@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from earlycall.serving.wire import UNSEEN, Receipt, request_item
+from earlycall.serving.wire import UNSEEN, CacheReceipt, request_item
 from earlycall.stopping.decision import Decision, Grade, RunTerms
 from earlycall.trajectories.transcript import Transcript
 
-Send = Callable[[Callable[[], dict[str, Any]], float], tuple[Decision, Receipt]]
+Send = Callable[[Callable[[], dict[str, Any]], float], tuple[Decision, CacheReceipt]]
 """Builds an item and asks about it, by a deadline. It never raises."""
 
 

@@ -66,7 +66,7 @@ class Reply(BaseModel):
     grades_seen: str | None = None
 
 
-class Receipt(BaseModel):
+class CacheReceipt(BaseModel):
     """Names what a worker has read, for the next request's `after` and `grades_after`. It may forget at any time."""
 
     seen: str | None = None

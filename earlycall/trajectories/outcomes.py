@@ -12,13 +12,13 @@ from earlycall.errors import InputError
 from earlycall.trajectories.tables import Table, open_table
 from earlycall.trajectories.tables.cells import is_plain_text
 from earlycall.trajectories.tables.delimited import Line, text_lines
-from earlycall.trajectories.tables.results import OPTIONAL, Reading, Result, read_results, results_of
+from earlycall.trajectories.tables.results import OPTIONAL, ResultRow, TableReading, read_results, results_of
 from earlycall.trajectories.task_ids import one_spelling
 from earlycall.trajectories.types import Outcome, Problem
 
 COLUMNS = ("agent", "task_id", "resolved", "steps", "cost_usd", "rollout", "reward", "date", "category")
 _ALWAYS = COLUMNS[:5]
-_STORED = Reading()
+_STORED = TableReading()
 
 Key = tuple[str, str, str]
 
@@ -28,7 +28,7 @@ def read_outcomes(file: Path, agent: str | None = None) -> tuple[list[Outcome], 
 
     `agent` names the agent of a table that does not.
     """
-    results, problems = read_results(file, Reading(agent=agent))
+    results, problems = read_results(file, TableReading(agent=agent))
     return _settled(file, numbered(results), problems)
 
 
@@ -37,7 +37,7 @@ def read_stored_outcomes(file: Path) -> tuple[list[Outcome], list[Problem]]:
     return _settled(file, *read_results(file, _STORED))
 
 
-def numbered(results: list[Result]) -> list[Result]:
+def numbered(results: list[ResultRow]) -> list[ResultRow]:
     """Gives each row that names no rollout the first number that its agent has not used on its task."""
     taken = {(result.agent, result.task_id, result.rollout) for result in results if result.rollout is not None}
     numbers: dict[tuple[str | None, str], Iterator[int]] = defaultdict(count)
@@ -49,9 +49,9 @@ def numbered(results: list[Result]) -> list[Result]:
     return results
 
 
-def as_outcomes(file: str, results: Iterable[Result]) -> tuple[list[Outcome], list[Problem]]:
+def as_outcomes(file: str, results: Iterable[ResultRow]) -> tuple[list[Outcome], list[Problem]]:
     """One for each graded rollout. A repeated row counts once; rows that disagree are all left out."""
-    first: dict[Key, Result] = {}
+    first: dict[Key, ResultRow] = {}
     disputed, problems = set(), []
     for row in results:
         if row.resolved is None:
@@ -97,7 +97,7 @@ def merged(runs: Iterable[Outcome], rows: list[Outcome]) -> list[Outcome]:
     return found + [row for others in listed.values() for row in others]
 
 
-def _settled(file: Path, results: list[Result], problems: list[Problem]) -> tuple[list[Outcome], list[Problem]]:
+def _settled(file: Path, results: list[ResultRow], problems: list[Problem]) -> tuple[list[Outcome], list[Problem]]:
     if results and not any(result.agent for result in results):
         raise InputError(f"{file} names no agent: add an agent column")
     outcomes, repeats = as_outcomes(file.name, results)

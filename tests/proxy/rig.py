@@ -10,7 +10,7 @@ import httpx
 
 from benchmarks.scripted_api import Say, scripted_api
 from earlycall.harnesses import Monitor
-from earlycall.harnesses.proxy.prices import Prices
+from earlycall.harnesses.proxy.prices import TokenPrices
 from earlycall.harnesses.proxy.runs import Runs
 from earlycall.harnesses.proxy.server import ProxyServer
 from earlycall.harnesses.proxy.upstream import Upstream
@@ -52,7 +52,7 @@ class Rig:
 
     def start(self, model=None, prices=(PRICE,), idle=600, upstream=None, **settings):
         self.monitor = Monitor(model or self.model, self.path, **settings)
-        self.runs = Runs(self.monitor, Prices(prices), idle)
+        self.runs = Runs(self.monitor, TokenPrices(prices), idle)
         self.url = self._proxy.enter_context(running(ProxyServer(self.runs, Upstream(upstream or self.api)))).url
         return self
 

@@ -7,8 +7,8 @@ import pytest
 from benchmarks.scripted_api import Say
 from earlycall.harnesses import Monitor
 from earlycall.harnesses.proxy.apis import CHAT
-from earlycall.harnesses.proxy.calls import Call
-from earlycall.harnesses.proxy.prices import Prices
+from earlycall.harnesses.proxy.calls import ApiCall
+from earlycall.harnesses.proxy.prices import TokenPrices
 from earlycall.harnesses.proxy.runs import Runs
 from earlycall.ledger.entry import Status
 from earlycall.trajectories.messages import split_messages
@@ -24,7 +24,7 @@ class Proxy:
 
     def __init__(self, path, prices=("100000,0,0",)):
         self.model = ScriptedModel()
-        self.runs = Runs(Monitor(self.model, path), Prices(prices))
+        self.runs = Runs(Monitor(self.model, path), TokenPrices(prices))
         self.calls = 0
 
     def talk(self, prompt="Fix it.", tools=("bash",), system="Be an agent.", **headers):
@@ -51,7 +51,7 @@ class Talk:
         for say in says:
             say = Say(say) if isinstance(say, str) else step(say) if isinstance(say, int) else say
             request = {"messages": self.messages, "tools": [{"function": {"name": name}} for name in self.tools]}
-            call = Call(CHAT, json.dumps(request).encode(), self.headers)
+            call = ApiCall(CHAT, json.dumps(request).encode(), self.headers)
             run, turn, stop = self.proxy.runs.admit(KEY, call)
             if stop:
                 return stop

@@ -15,7 +15,7 @@ from earlycall.errors import InputError
 from earlycall.harnesses.proxy import app
 from earlycall.harnesses.proxy.address import address_of
 from earlycall.harnesses.proxy.conversation import Conversation
-from earlycall.harnesses.proxy.prices import Prices
+from earlycall.harnesses.proxy.prices import TokenPrices
 from earlycall.harnesses.proxy.upstream import Upstream
 from earlycall.ledger.entry import Status
 from earlycall.ledger.store import Ledger
@@ -205,17 +205,17 @@ def test_addresses(path, key):
 
 
 def test_prices_go_by_the_longest_name_that_fits():
-    prices = Prices(["3,0.3,15,3.75", " Haiku = $1, 0.1, 5"])
+    prices = TokenPrices(["3,0.3,15,3.75", " Haiku = $1, 0.1, 5"])
     usage = {"prompt_tokens": 4e6, "prompt_tokens_details": {"cached_tokens": 2e6}, "completion_tokens": 1e6}
     assert prices.dollars("claude-sonnet", usage, cache_writes=1e6) == pytest.approx(3 + 0.6 + 15 + 3.75)
     assert prices.dollars("claude-haiku-4", usage) == pytest.approx(2 + 0.2 + 5)
-    assert Prices(["haiku=1,1,1"]).dollars("gpt", usage) is None
+    assert TokenPrices(["haiku=1,1,1"]).dollars("gpt", usage) is None
 
 
 @pytest.mark.parametrize("price", ["3,15", "a,b,c", "1,-1,1", "nan,1,1", ""])
 def test_a_bad_price_is_refused(price):
     with pytest.raises(InputError, match="dollars for a million"):
-        Prices([price])
+        TokenPrices([price])
 
 
 @pytest.mark.parametrize(

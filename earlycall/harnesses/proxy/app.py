@@ -16,7 +16,7 @@ from earlycall.errors import EarlycallError, InputError
 from earlycall.harnesses.containment import contained, in_thread
 from earlycall.harnesses.proxy.address import Address, address_of
 from earlycall.harnesses.proxy.apis import Api, api_at
-from earlycall.harnesses.proxy.calls import Call
+from earlycall.harnesses.proxy.calls import ApiCall
 from earlycall.harnesses.proxy.exchange import MAX_BODY_BYTES, Exchange, decoded
 from earlycall.harnesses.proxy.runs import Runs
 from earlycall.harnesses.proxy.upstream import Headers, Upstream, end_to_end
@@ -69,7 +69,9 @@ class _Proxy:
         try:
             if not isinstance(body, bytes):
                 raise InputError(f"it is over {MAX_BODY_BYTES >> 20} MiB")
-            call = Call(api, decoded(body, request.headers), request.headers, aside=address.path.endswith("/compact"))
+            call = ApiCall(
+                api, decoded(body, request.headers), request.headers, aside=address.path.endswith("/compact")
+            )
             return await in_thread(partial(Exchange, self._runs, address.key, call))
         except Exception as error:  # The boundary that keeps every fault of ours away from the agent.
             cause = error if isinstance(error, EarlycallError) else type(error).__name__

@@ -19,7 +19,7 @@ _REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>\s*|\Z)", re.D
 _SCAFFOLD = ("<environment_context>", "<user_instructions>", "# AGENTS.md instructions")
 
 
-class Call:
+class ApiCall:
     def __init__(self, api: Api, body: bytes, headers: Mapping[str, str], *, aside: bool = False) -> None:
         request = parsed(body)
         self.api, self.model, self.streams = api, as_text(request.get("model")), bool(request.get("stream"))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from earlycall.harnesses.proxy.calls import Call, marks_of, prompt_of
+from earlycall.harnesses.proxy.calls import ApiCall, marks_of, prompt_of
 from earlycall.trajectories.dialects.chat import Chat, add_usage
 from earlycall.trajectories.messages import reply_places
 
@@ -20,7 +20,7 @@ SHORTEST_QUOTE = 20
 class Turn:
     """A call that may become the run's next step."""
 
-    call: Call
+    call: ApiCall
     lead: list[Chat]
     """What it adds to the run before its own reply: the feedback on the last step, or the opening."""
     reply: Chat | None = None
@@ -38,13 +38,13 @@ class Conversation:
         self._usage, self._steps = usage, len(places)
         self._tip = marks_of(self.messages[-1]) if places else set()
         self._has_tools = any(message.get("tool_calls") for message in self.messages)
-        self._main: Call | None = None
+        self._main: ApiCall | None = None
         self._open: list[Turn] = []
         self._summaries: deque[str] = deque(maxlen=MAX_OPEN_TURNS)
         self._side_dollars = 0.0
         self._side_tokens: Chat | None = None
 
-    def place(self, call: Call) -> Turn | None:
+    def place(self, call: ApiCall) -> Turn | None:
         """None for a call of a side conversation."""
         followed = next((turn for turn in reversed(self._open) if self._goes_on_from(call, turn)), None)
         if self.is_aside(call):
@@ -57,10 +57,10 @@ class Conversation:
             return self._place_unlinked(call)
         return self._opened(call, call.feedback)
 
-    def is_aside(self, call: Call) -> bool:
+    def is_aside(self, call: ApiCall) -> bool:
         return call.aside or (self._has_tools and not call.tools and self._declared_tools())
 
-    def starts_again(self, call: Call) -> bool:
+    def starts_again(self, call: ApiCall) -> bool:
         """Whether the harness has begun the task anew."""
         begins = call.fresh and not call.follows and bool(self.messages) and not self.is_aside(call)
         return begins and call.prompt == self._first_prompt() and self._same_speaker(call) and not call.compacted
@@ -90,17 +90,17 @@ class Conversation:
         taken, self._side_dollars = self._side_dollars, 0.0
         return taken
 
-    def _goes_on_from(self, call: Call, turn: Turn) -> bool:
+    def _goes_on_from(self, call: ApiCall, turn: Turn) -> bool:
         # An agent in a loop repeats itself, so a retry is known by being the same request again.
         retry = (call.size, call.follows, call.feedback) == (turn.call.size, turn.call.follows, turn.call.feedback)
         return bool(call.follows & turn.marks) and not retry and self._same_agent(call, turn.call)
 
-    def _asks_again(self, call: Call) -> bool:
+    def _asks_again(self, call: ApiCall) -> bool:
         """Whether it goes on from the last step, as an open turn has already: a retry, or another sample."""
         from_tip = bool(call.follows & self._tip) and self._same_agent(call, self._main)
         return from_tip and len(reply_places(call.messages())) <= self._steps
 
-    def _place_unlinked(self, call: Call) -> Turn | None:
+    def _place_unlinked(self, call: ApiCall) -> Turn | None:
         """A call that begins a conversation, or goes on from a reply that is not known."""
         leading = self._leading()
         waiting = bool(leading and leading.reply and leading.reply.get("tool_calls"))
@@ -116,7 +116,7 @@ class Conversation:
             return self._opened(call, call.feedback)
         return None
 
-    def _after_summary(self, call: Call, leading: Turn | None, summary: str | None) -> Turn:
+    def _after_summary(self, call: ApiCall, leading: Turn | None, summary: str | None) -> Turn:
         if leading and leading.reply and leading.reply["content"] != summary:
             self._confirm(leading)
             return self._opened(call, leading.results)
@@ -125,7 +125,7 @@ class Conversation:
         self._discard_all()
         return self._opened(call, _tool_output(feedback))
 
-    def _catch_up(self, call: Call) -> Turn | None:
+    def _catch_up(self, call: ApiCall) -> Turn | None:
         """Take steps from the request itself: the agent rewords its replies, or some went by unseen."""
         messages = call.messages()
         answered = (turn for turn in reversed(self._open) if turn.reply and self._same_agent(call, turn.call))
@@ -143,7 +143,7 @@ class Conversation:
             self._confirm(leading)
         return self._opened(call, call.feedback) if self.messages else None
 
-    def _opened(self, call: Call, lead: list[Chat]) -> Turn:
+    def _opened(self, call: ApiCall, lead: list[Chat]) -> Turn:
         if call.tools:  # Any call before this one that had none was a title or a probe.
             self._has_tools = True
             self._discard([turn for turn in self._open if not turn.call.tools])
@@ -185,7 +185,7 @@ class Conversation:
         """The answered turn that is most likely the next step: the latest."""
         return next((turn for turn in reversed(self._open) if turn.reply), None)
 
-    def _quoted_summary(self, call: Call) -> str | None:
+    def _quoted_summary(self, call: ApiCall) -> str | None:
         """A reply since the last step that this call's opening repeats. Agents trim a summary, so one line will do."""
         for summary in reversed(self._summaries):
             lines = [line for line in map(str.strip, summary.splitlines()) if len(line) >= SHORTEST_QUOTE]
@@ -196,11 +196,11 @@ class Conversation:
     def _declared_tools(self) -> bool:
         return self._main is None or bool(self._main.tools)
 
-    def _same_agent(self, call: Call, other: Call | None) -> bool:
+    def _same_agent(self, call: ApiCall, other: ApiCall | None) -> bool:
         """Some servers number their tool calls, so an id alone could be a subagent's."""
         return other is None or bool(call.previous) or call.speaker == other.speaker or call.prompt == other.prompt
 
-    def _same_speaker(self, call: Call) -> bool:
+    def _same_speaker(self, call: ApiCall) -> bool:
         return self._main is None or call.speaker == self._main.speaker
 
     def _first_prompt(self) -> str:

@@ -8,7 +8,7 @@ import httpx
 from earlycall.errors import InputError
 from earlycall.harnesses.containment import in_thread
 from earlycall.harnesses.proxy.apis import events_in, parsed
-from earlycall.harnesses.proxy.calls import Call
+from earlycall.harnesses.proxy.calls import ApiCall
 from earlycall.harnesses.proxy.runs import Runs
 from earlycall.ledger.entry import RunKey
 
@@ -20,7 +20,7 @@ _BROKE_OFF = "the model's reply broke off"
 
 
 class Exchange:
-    def __init__(self, runs: Runs, key: RunKey, call: Call) -> None:
+    def __init__(self, runs: Runs, key: RunKey, call: ApiCall) -> None:
         """Waits for the decision, so make it in a thread."""
         self.call, self._runs = call, runs
         self._run, self._turn, self.stop = runs.admit(key, call)

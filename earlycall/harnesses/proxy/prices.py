@@ -7,7 +7,7 @@ from earlycall.errors import InputError
 from earlycall.trajectories.dialects.chat import Chat, dig
 
 
-class Prices:
+class TokenPrices:
     def __init__(self, texts: Iterable[str] = ()) -> None:
         """Each is `[MODEL=]INPUT,CACHED,OUTPUT[,CACHE_WRITE]`, in dollars for a million tokens."""
         self._prices = dict(map(_parse, texts))

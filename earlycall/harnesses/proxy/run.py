@@ -12,9 +12,9 @@ from earlycall.harnesses.live_run import LiveRun
 from earlycall.harnesses.marks import stop_message
 from earlycall.harnesses.monitor import Monitor
 from earlycall.harnesses.proxy.apis import Json
-from earlycall.harnesses.proxy.calls import Call
+from earlycall.harnesses.proxy.calls import ApiCall
 from earlycall.harnesses.proxy.conversation import Conversation, Turn
-from earlycall.harnesses.proxy.prices import Prices
+from earlycall.harnesses.proxy.prices import TokenPrices
 from earlycall.ledger.entry import Entry, RunKey, Status
 from earlycall.stopping.decision import Action
 from earlycall.trajectories.dialects.chat import amount, billed, dig
@@ -22,8 +22,8 @@ from earlycall.trajectories.dialects.chat import amount, billed, dig
 SOURCE = "earlycall proxy"
 
 
-class Run:
-    def __init__(self, monitor: Monitor, key: RunKey, prices: Prices, warn_once: Callable[[str], None]) -> None:
+class ProxiedRun:
+    def __init__(self, monitor: Monitor, key: RunKey, prices: TokenPrices, warn_once: Callable[[str], None]) -> None:
         self.key, self._monitor, self._prices, self._warn_once = key, monitor, prices, warn_once
         self.last_seen, self.stops = time.monotonic(), 0
         self._lock = threading.RLock()
@@ -41,7 +41,7 @@ class Run:
     def is_idle(self, seconds: float) -> bool:
         return not self._calls_open and time.monotonic() - self.last_seen > seconds
 
-    def admit(self, call: Call, may_be_main: bool) -> tuple[Turn | None, str | None]:
+    def admit(self, call: ApiCall, may_be_main: bool) -> tuple[Turn | None, str | None]:
         """The call's turn, if it may be a step, and the final message, if the run is to stop."""
         with self._lock:
             turn, stop = (None, self._stop) if self._stop else self._admit(call, may_be_main)
@@ -50,7 +50,7 @@ class Run:
             return turn, stop
 
     def note_reply(
-        self, call: Call, turn: Turn | None, response: Json | None, dollars: float | None, fault: str | None
+        self, call: ApiCall, turn: Turn | None, response: Json | None, dollars: float | None, fault: str | None
     ) -> None:
         """Called once for each call that was let through."""
         with self._lock, contained(f"a reply to {self.key[0]} was not counted"):
@@ -85,7 +85,7 @@ class Run:
                 self._going = False
         self.end("the proxy stopped")
 
-    def _admit(self, call: Call, may_be_main: bool) -> tuple[Turn | None, str | None]:
+    def _admit(self, call: ApiCall, may_be_main: bool) -> tuple[Turn | None, str | None]:
         anew = False
         if self._conversation is None:
             entry = self._stored()
@@ -145,7 +145,7 @@ class Run:
             if stored is None or stored.resolved is None:
                 self._live.add_cost(dollars)
 
-    def _priced(self, call: Call, usage: Json | None, response: Json, dollars: float | None) -> Json | None:
+    def _priced(self, call: ApiCall, usage: Json | None, response: Json, dollars: float | None) -> Json | None:
         if usage and "cost" in usage:
             return usage
         if usage and (dollars is None or not math.isfinite(dollars)):
@@ -173,5 +173,5 @@ class Run:
         return Conversation((), usage)
 
 
-def _begins(call: Call) -> bool:
+def _begins(call: ApiCall) -> bool:
     return call.fresh and not call.compacted

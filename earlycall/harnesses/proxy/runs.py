@@ -6,10 +6,10 @@ import time
 from earlycall.errors import InputError
 from earlycall.harnesses.containment import contained, warn
 from earlycall.harnesses.monitor import Monitor
-from earlycall.harnesses.proxy.calls import Call
+from earlycall.harnesses.proxy.calls import ApiCall
 from earlycall.harnesses.proxy.conversation import Turn
-from earlycall.harnesses.proxy.prices import Prices
-from earlycall.harnesses.proxy.run import SOURCE, Run
+from earlycall.harnesses.proxy.prices import TokenPrices
+from earlycall.harnesses.proxy.run import SOURCE, ProxiedRun
 from earlycall.ledger.entry import RunKey, Status
 from earlycall.ledger.store import LedgerError
 
@@ -18,16 +18,16 @@ MAX_WARNINGS = 1_000
 
 
 class Runs:
-    def __init__(self, monitor: Monitor, prices: Prices | None = None, idle_seconds: float = IDLE_SECONDS) -> None:
+    def __init__(self, monitor: Monitor, prices: TokenPrices | None = None, idle_seconds: float = IDLE_SECONDS) -> None:
         if not idle_seconds > 0:
             raise InputError("--idle must be a positive number of seconds")
-        self.monitor, self._prices, self.idle_seconds = monitor, prices or Prices(), idle_seconds
-        self._runs: dict[RunKey, Run] = {}
+        self.monitor, self._prices, self.idle_seconds = monitor, prices or TokenPrices(), idle_seconds
+        self._runs: dict[RunKey, ProxiedRun] = {}
         self._lock = threading.Lock()
         self._warned: set[str] = set()
         self._agent_has_tools = False
 
-    def admit(self, key: RunKey, call: Call) -> tuple[Run, Turn | None, str | None]:
+    def admit(self, key: RunKey, call: ApiCall) -> tuple[ProxiedRun, Turn | None, str | None]:
         # An agent that has tools does not begin a run without them: that is a title or a probe.
         self._agent_has_tools |= bool(call.tools)
         run = self._run(key)
@@ -70,10 +70,10 @@ class Runs:
             self._warned.add(message)
             warn(message)
 
-    def _run(self, key: RunKey) -> Run:
+    def _run(self, key: RunKey) -> ProxiedRun:
         key = self.monitor.key(*key)
         with self._lock:
             if key not in self._runs:
-                self._runs[key] = Run(self.monitor, key, self._prices, self.warn_once)
+                self._runs[key] = ProxiedRun(self.monitor, key, self._prices, self.warn_once)
             self._runs[key].last_seen = time.monotonic()
             return self._runs[key]

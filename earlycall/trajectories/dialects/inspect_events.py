@@ -14,7 +14,7 @@ _SCORING = {"scorer", "scorers"}
 _NOT_THE_AGENT = ("scorer", "environment", "sentinel")
 
 
-class Transcript(NamedTuple):
+class EventTranscript(NamedTuple):
     messages: list[Chat]
     others: Chat | None
     """The usage of graders and simulated users, which is not the agent's."""
@@ -29,7 +29,7 @@ class _Turn:
     """The usage of subagents and helpers that it waited for."""
 
 
-def from_events(sample: dict[str, Any], model: str | None = None) -> Transcript:
+def from_events(sample: dict[str, Any], model: str | None = None) -> EventTranscript:
     """Each of the agent's calls is a step, as is each call of an agent that it handed off to."""
     events = list(_placed(sample.get("events") or (), {}, frozenset()))
     final = sample.get("messages") or []
@@ -54,7 +54,7 @@ def from_events(sample: dict[str, Any], model: str | None = None) -> Transcript:
     is_trimmed = len(turns) > sum(message["role"] == "assistant" for message in final)
     messages = _conversation(turns, sample) if has_requests or is_trimmed else _as_left(final, turns)
     bill(messages, early, step=0)
-    return Transcript(messages, others)
+    return EventTranscript(messages, others)
 
 
 def _placed(events: Iterable[Event], spans: dict[Any, frozenset[Any]], outer: frozenset[Any]) -> Iterator[Any]:

@@ -24,7 +24,7 @@ _MODEL_SPANS = ("CHAT_MODEL", "LLM")
 _ASIDE = {"TOOL", "GUARDRAIL", "RETRIEVER"}
 
 
-class Conversation(NamedTuple):
+class SpanConversation(NamedTuple):
     messages: list[Chat]
     inherited: int
     """How many replies the first request already had."""
@@ -36,7 +36,7 @@ def attribute(span: Span, name: str) -> Any:
     return decoded(dig(span, "attributes", name))
 
 
-def from_spans(spans: list[Span]) -> Conversation:
+def from_spans(spans: list[Span]) -> SpanConversation:
     """Takes them in the order in which they began. A call within a tool is a subagent's, and adds only its usage."""
     by_id = {_id(span): span for span in spans}
     above = {id(span): list(_ancestors(span, by_id)) for span in spans}
@@ -70,7 +70,7 @@ def from_spans(spans: list[Span]) -> Conversation:
         add_call(run, request, answer)
         results = []
     bill(run, early, step=inherited)
-    return Conversation(run + results if run else [], inherited, settings)
+    return SpanConversation(run + results if run else [], inherited, settings)
 
 
 def _id(span: Span) -> Any:

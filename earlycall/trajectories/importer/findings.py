@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat
 from earlycall.trajectories.agents import agent_name as agent_name
 from earlycall.trajectories.dialects.chat import Chat
 from earlycall.trajectories.rewards import as_credit, passes
-from earlycall.trajectories.tables.results import Result
+from earlycall.trajectories.tables.results import ResultRow
 from earlycall.trajectories.types import Outcome, Problem
 
 
@@ -79,7 +79,7 @@ class Totals(NamedTuple):
         return Totals((other.usage or {}) | own, self.calls or other.calls, self.is_bill)
 
 
-class Attempt(NamedTuple):
+class RunAttempt(NamedTuple):
     """Of the records with one key, the one of the highest order is the run."""
 
     key: tuple[Any, ...]
@@ -120,7 +120,7 @@ class NativeRun:
     suite: str = ""
     """Set where task ids are unique only within a suite."""
     stated: Totals = field(default_factory=Totals)
-    attempt: Attempt | None = None
+    attempt: RunAttempt | None = None
     session: Session | None = None
     inherited: int | None = None
     """Set where a record may continue another: how many of its steps came with its first request."""
@@ -182,7 +182,7 @@ class Label:
 class ResultRows:
     """A table of results."""
 
-    rows: list[Result]
+    rows: list[ResultRow]
     are_outcomes: bool
     """Whether rows that are about no run here are worth keeping."""
 

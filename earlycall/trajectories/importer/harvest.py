@@ -18,13 +18,13 @@ from earlycall.trajectories.importer.labels import read_labels
 from earlycall.trajectories.importer.matching import Filed, UngradedRun, assign, is_halted, settle
 from earlycall.trajectories.importer.naming import absolute, shown, task_from_path
 from earlycall.trajectories.importer.outcome_rows import outcomes_of
-from earlycall.trajectories.importer.pieces import Piece, Pieces
+from earlycall.trajectories.importer.pieces import Piece, RunParts
 from earlycall.trajectories.importer.readers.result_table import as_label
 from earlycall.trajectories.importer.receipt import ImportReceipt
 from earlycall.trajectories.importer.scan import Scan
 from earlycall.trajectories.importer.spool import Spool
 from earlycall.trajectories.importer.totals import whole_usage
-from earlycall.trajectories.tables.results import Reading, Result
+from earlycall.trajectories.tables.results import ResultRow, TableReading
 from earlycall.trajectories.task_ids import one_spelling
 from earlycall.trajectories.types import Outcome, Problem
 
@@ -42,7 +42,7 @@ class Harvest:
     """After `read` and `match`, the public attributes hold what is to be written."""
 
     def __init__(self, settings: ImportSettings, spool: Spool, receipt: ImportReceipt) -> None:
-        self.pieces = Pieces(spool)
+        self.pieces = RunParts(spool)
         self.runs: list[UngradedRun] = []
         """Also those that have no step or are skipped."""
         self.tasks: list[tuple[Path, int | None, bytes]] = []
@@ -61,7 +61,7 @@ class Harvest:
                 raise InputError(f"{given} holds no grades" + "".join(f": {problem}" for problem in problems[:1]))
             self._labels += [Filed(label, absolute(given), is_given=True) for label in labels]
             self._receipt.skipped += problems
-        reading = Reading(settings.pass_mark, settings.reward_key, settings.agent, full_names=True)
+        reading = TableReading(settings.pass_mark, settings.reward_key, settings.agent, full_names=True)
         scan = Scan(settings, [out, *([given] if given and given.is_file() else [])], reading)
         for source in sources:
             for finding in scan.findings(source):
@@ -159,7 +159,7 @@ class Harvest:
             if (task_id := filed.label.task_id) and spelling[task_id] != task_id:
                 self._labels[place] = filed._replace(label=replace(filed.label, task_id=spelling[task_id]))
 
-    def _rows_with_no_run(self, agents: dict[Path, str]) -> dict[Path, list[Result]]:
+    def _rows_with_no_run(self, agents: dict[Path, str]) -> dict[Path, list[ResultRow]]:
         used = {id(filed.row) for candidate in self.runs for filed in (*candidate.labels, *candidate.doubtful)}
         unnamed = [file for file, table in self._tables.items() if not any(row.agent for row in table.rows)]
         tables = {}

@@ -8,14 +8,14 @@ from pathlib import Path
 from earlycall.trajectories.dialects.chat import dig
 from earlycall.trajectories.importer.findings import Label, NativeRun, PassRule, ResultRows
 from earlycall.trajectories.importer.naming import absolute
-from earlycall.trajectories.importer.pieces import Piece, Pieces
+from earlycall.trajectories.importer.pieces import Piece, RunParts
 from earlycall.trajectories.importer.readers import result_table
 from earlycall.trajectories.importer.readers.swe_bench_report import standing
 from earlycall.trajectories.importer.readers.terminal_bench import ONLY_TRIAL
 from earlycall.trajectories.importer.scan import Scan
 from earlycall.trajectories.importer.spool import Spool
 from earlycall.trajectories.importer.totals import whole_usage
-from earlycall.trajectories.tables.results import Reading, read_results
+from earlycall.trajectories.tables.results import TableReading, read_results
 from earlycall.trajectories.types import Outcome, Problem
 
 __all__ = ["Label", "PassRule", "read_labels"]
@@ -33,9 +33,9 @@ def read_labels(source: Path | str, rule: PassRule | None = None) -> tuple[list[
     """
     path, rule = Path(source), rule or PassRule()
     if path.is_file() and result_table.is_meant_as_table(path):
-        rows, problems = read_results(path, Reading(rule.pass_mark, rule.reward_key))
+        rows, problems = read_results(path, TableReading(rule.pass_mark, rule.reward_key))
         return [result_table.as_label(row, path) for row in rows], problems
-    pieces = Pieces(Spool(io.BytesIO()), keeps_messages=False)
+    pieces = RunParts(Spool(io.BytesIO()), keeps_messages=False)
     others: list[tuple[Path, Label | Problem]] = []
     for finding in Scan(rule).findings(path):
         if isinstance(finding.found, NativeRun):

@@ -13,7 +13,7 @@ from earlycall.trajectories.importer.labels import HALTED
 from earlycall.trajectories.importer.naming import PLAIN_NAMES
 from earlycall.trajectories.importer.pieces import Piece
 from earlycall.trajectories.importer.readers.swe_bench_report import standing
-from earlycall.trajectories.tables.results import Result
+from earlycall.trajectories.tables.results import ResultRow
 
 
 class Filed(NamedTuple):
@@ -23,7 +23,7 @@ class Filed(NamedTuple):
     """Named by the user, rather than found among the runs."""
     is_implied: bool = False
     """A failure that an old report implies by not listing the task."""
-    row: Result | None = None
+    row: ResultRow | None = None
     """Where it is from a table among the runs."""
 
 

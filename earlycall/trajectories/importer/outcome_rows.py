@@ -7,11 +7,11 @@ from pathlib import Path
 from earlycall.trajectories.importer.naming import shown
 from earlycall.trajectories.importer.receipt import ImportReceipt
 from earlycall.trajectories.outcomes import as_outcomes, numbered
-from earlycall.trajectories.tables.results import Result
+from earlycall.trajectories.tables.results import ResultRow
 from earlycall.trajectories.types import Outcome
 
 
-def outcomes_of(tables: dict[Path, list[Result]], receipt: ImportReceipt) -> Iterator[tuple[Path, Outcome]]:
+def outcomes_of(tables: dict[Path, list[ResultRow]], receipt: ImportReceipt) -> Iterator[tuple[Path, Outcome]]:
     """Rows that repeat an agent's task and name no rollout are its rollouts, in one table or across several."""
     tables = dict(_without_copies(tables, receipt))
     unnamed = Counter((row.agent, row.task_id) for rows in tables.values() for row in rows if row.rollout is None)
@@ -28,7 +28,9 @@ def outcomes_of(tables: dict[Path, list[Result]], receipt: ImportReceipt) -> Ite
         yield from ((file, outcome) for outcome in outcomes)
 
 
-def _without_copies(tables: dict[Path, list[Result]], receipt: ImportReceipt) -> Iterator[tuple[Path, list[Result]]]:
+def _without_copies(
+    tables: dict[Path, list[ResultRow]], receipt: ImportReceipt
+) -> Iterator[tuple[Path, list[ResultRow]]]:
     """One table is often saved in two forms."""
     earlier: dict[str | None, list[tuple[Path, Counter[object]]]] = defaultdict(list)
     for file, rows in tables.items():

@@ -44,7 +44,7 @@ class Piece:
     """The usage of subagents, by the step that waited."""
 
 
-class Pieces:
+class RunParts:
     def __init__(self, spool: Spool, keeps_messages: bool = True) -> None:
         self._spool, self._keeps_messages = spool, keeps_messages
         self._pieces: list[Piece] = []

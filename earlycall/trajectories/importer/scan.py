@@ -11,7 +11,7 @@ from earlycall.errors import EarlycallError, InputError
 from earlycall.trajectories import files
 from earlycall.trajectories.documents import Record, records
 from earlycall.trajectories.importer.findings import Finding, Found, Ignored, NativeRun, Origin, PassRule
-from earlycall.trajectories.importer.pieces import NO_CALL, Pieces
+from earlycall.trajectories.importer.pieces import NO_CALL, RunParts
 from earlycall.trajectories.importer.readers import (
     TRIALS,
     Reader,
@@ -27,7 +27,7 @@ from earlycall.trajectories.importer.readers import (
 from earlycall.trajectories.importer.readers.each import MISSHAPEN, misshapen
 from earlycall.trajectories.importer.readers.prompt_file import is_prompt
 from earlycall.trajectories.importer.spool import Spool
-from earlycall.trajectories.tables.results import Reading
+from earlycall.trajectories.tables.results import TableReading
 from earlycall.trajectories.types import Problem
 
 MAX_DEPTH = 64
@@ -40,8 +40,8 @@ _ARCHIVES = {".tar", ".tgz", ".zip", ".xz", ".bz2", ".7z"}
 class Scan:
     """Finds things one file at a time. A file is read once, however many sources or links lead to it."""
 
-    def __init__(self, rule: PassRule, leave_out: Iterable[Path] = (), reading: Reading | None = None) -> None:
-        self._rule, self._reading = rule, reading or Reading(rule.pass_mark, rule.reward_key)
+    def __init__(self, rule: PassRule, leave_out: Iterable[Path] = (), reading: TableReading | None = None) -> None:
+        self._rule, self._reading = rule, reading or TableReading(rule.pass_mark, rule.reward_key)
         self._visited = {path.resolve() for path in leave_out}
         self._given: set[Path] = set()
 
@@ -87,7 +87,7 @@ class Scan:
 
     def _agents_log(self, logs: Path, depth: int) -> NativeRun | None:
         """The longest run among a trial's logs. If they are all unreadable, a run that says why."""
-        pieces, causes = Pieces(Spool(io.BytesIO())), list[str]()
+        pieces, causes = RunParts(Spool(io.BytesIO())), list[str]()
         for finding in self._contents(logs, depth) if logs.is_dir() else ():
             if isinstance(finding.found, NativeRun):
                 pieces.add(finding, finding.found, logs)

@@ -22,7 +22,7 @@ _NAMING = ("agent", "model", "reasoning_effort")
 
 
 @dataclass(slots=True)
-class Result:
+class ResultRow:
     """One row. None marks what it does not say."""
 
     line: int
@@ -40,7 +40,7 @@ class Result:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class TableReading:
     """How to read a table's grades and name its agents."""
 
     pass_mark: float = 1.0
@@ -58,13 +58,13 @@ class Reading:
         return places_in(list(dict.fromkeys(header)), self.required) is not None
 
 
-def read_results(file: Path, reading: Reading | None = None) -> tuple[list[Result], list[Problem]]:
+def read_results(file: Path, reading: TableReading | None = None) -> tuple[list[ResultRow], list[Problem]]:
     """A bad row is left out, and a bad optional cell leaves its row in. Both are problems."""
-    reading = reading or Reading()
+    reading = reading or TableReading()
     return results_of(open_table(file, reading.required, OPTIONAL), str(file), reading)
 
 
-def results_of(table: Table, file: str, reading: Reading) -> tuple[list[Result], list[Problem]]:
+def results_of(table: Table, file: str, reading: TableReading) -> tuple[list[ResultRow], list[Problem]]:
     if table.sheets > 1 and not all(row.cells.get("agent") or row.cells.get("model") for row in table.rows):
         raise InputError(f"{file} has results on {table.sheets} sheets: give each an agent column, or keep one")
     agents, grade, shared_ids = _agents(table.rows, reading), _Grader(table, reading), _in_several_suites(table.rows)
@@ -86,7 +86,7 @@ def results_of(table: Table, file: str, reading: Reading) -> tuple[list[Result],
             if task_id in shared_ids and get("suite"):
                 task_id = f"{get('suite')}/{task_id}"
             agent = agents[get("agent"), get("model"), get("reasoning_effort")]
-            result = Result(row.line, task_id, agent, rollout_of(get("rollout", "")), *grade(row, faults))
+            result = ResultRow(row.line, task_id, agent, rollout_of(get("rollout", "")), *grade(row, faults))
             result.names_model = agent is not None and not get("agent")
         except InputError as error:
             problems.append(Problem(file, row.line, str(error)))
@@ -105,7 +105,7 @@ def results_of(table: Table, file: str, reading: Reading) -> tuple[list[Result],
 class _Grader:
     """`resolved` decides, unless the user chose a reward or a pass mark. It may itself hold fractions."""
 
-    def __init__(self, table: Table, reading: Reading) -> None:
+    def __init__(self, table: Table, reading: TableReading) -> None:
         self._mark, self._parse = reading.pass_mark, cache(cells.parse_grade)
         # Beside `resolved`, a score could be anything, such as a model's confidence.
         usual = "reward" if table.places.keys() & {"reward", "resolved"} else "score"
@@ -143,7 +143,7 @@ class _Grader:
         return cells.is_grade(text) and (self._parse("resolved", text) or 0) > 1
 
 
-def _agents(rows: list[Row], reading: Reading) -> dict[tuple[str | None, ...], str | None]:
+def _agents(rows: list[Row], reading: TableReading) -> dict[tuple[str | None, ...], str | None]:
     """The agent's name for each combination of the columns that describe it."""
     kinds = {tuple(map(row.cells.get, _NAMING)) for row in rows}
     models, efforts, providers = (defaultdict[Any, set[str]](set) for _ in range(3))

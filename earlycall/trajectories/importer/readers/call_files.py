@@ -23,13 +23,13 @@ _RESPONSE = re.compile(r"(?<![a-z])(responses?|resp|res|reply)(?![a-z])", re.I)
 _TERMINUS_PROMPT = "prompt.txt"
 
 
-class Call(NamedTuple):
+class LoggedCall(NamedTuple):
     request: Path
     response: Path
     """The request again, where no response was logged."""
 
 
-def find(files: list[Path], folders: list[Path]) -> list[Call]:
+def find(files: list[Path], folders: list[Path]) -> list[LoggedCall]:
     """The calls among a folder's files and in its numbered folders, in order."""
     inner = [file for folder in folders if _OF_ONE_CALL.fullmatch(folder.name) for file in folder.iterdir()]
     root = next((path.parent for path in (*files, *folders)), Path())
@@ -45,12 +45,12 @@ def find(files: list[Path], folders: list[Path]) -> list[Call]:
         if (file.suffix == ".json" and _REQUEST.search(name))
         or (file.name == _TERMINUS_PROMPT and file.parent != root and file.parent.name.startswith("episode"))
     }
-    calls = [Call(file, responses.get(requests[file], file)) for file in in_number_order(requests)]
+    calls = [LoggedCall(file, responses.get(requests[file], file)) for file in in_number_order(requests)]
     is_numbered = all(re.search(r"\d", name) for name in requests.values())
     return calls if is_numbered and any(call.request != call.response for call in calls) else []
 
 
-def read(calls: list[Call], folder: Path) -> Iterator[NativeRun]:
+def read(calls: list[LoggedCall], folder: Path) -> Iterator[NativeRun]:
     run = NativeRun([], named_by=folder)
     for request_file, response_file in calls:
         if request_file.name == _TERMINUS_PROMPT:

@@ -11,11 +11,11 @@ from earlycall.trajectories.agents import effort_in
 from earlycall.trajectories.dialects.chat import Chat, add_usage, amount, as_text, billed, dig, marks_halt, usage_of
 from earlycall.trajectories.dialects.inspect_events import from_events
 from earlycall.trajectories.importer.findings import (
-    Attempt,
     NativeRun,
     Origin,
     PassRule,
     ReadGrade,
+    RunAttempt,
     StatedScore,
     Totals,
     name_of,
@@ -105,7 +105,7 @@ def _run(sample: dict[str, Any], log: dict[str, Any], rule: PassRule) -> NativeR
         run.setup += f" ({', '.join(solvers)})"
     if spec.get("task_id"):  # A retry keeps the task's id, and runs again what failed or was invalidated.
         key = (as_text(spec["task_id"]), run.suite, run.agent, run.task_id, run.rollout)
-        run.attempt = Attempt(key, as_text(spec.get("created")) + as_text(dig(log, "stats", "started_at")))
+        run.attempt = RunAttempt(key, as_text(spec.get("created")) + as_text(dig(log, "stats", "started_at")))
     return run
 
 

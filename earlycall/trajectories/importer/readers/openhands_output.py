@@ -7,7 +7,7 @@ from typing import Any
 
 from earlycall.trajectories.dialects.chat import amount, as_text, dig, said
 from earlycall.trajectories.dialects.openhands import flattened, is_event
-from earlycall.trajectories.importer.findings import Attempt, NativeRun, Origin, ReadGrade, name_of
+from earlycall.trajectories.importer.findings import NativeRun, Origin, ReadGrade, RunAttempt, name_of
 from earlycall.trajectories.importer.readers import swe_bench_report
 from earlycall.trajectories.importer.readers.openhands_events import run_of
 
@@ -36,7 +36,7 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
         # `output.jsonl` has the attempt that was graded. The files beside it have every attempt, or copies.
         name, number, is_copy, is_old = (_COPY.split(origin.file.name) + [None] * 3)[:4]
         order = int(number) if number else 0 if is_copy or is_old == ".bak" else math.inf
-        run.attempt = Attempt((folder, name, run.task_id), order)
+        run.attempt = RunAttempt((folder, name, run.task_id), order)
     yield run
 
 

@@ -11,7 +11,7 @@ from earlycall.trajectories.importer.findings import Ignored, Label, ResultRows
 from earlycall.trajectories.importer.readers import swe_bench_report, unknown
 from earlycall.trajectories.tables import NoHeaderError
 from earlycall.trajectories.tables.delimited import SEPARATORS
-from earlycall.trajectories.tables.results import Reading, Result, read_results
+from earlycall.trajectories.tables.results import ResultRow, TableReading, read_results
 from earlycall.trajectories.tables.table import HEADER_WITHIN, OTHER_WORKBOOKS, WORKBOOKS
 from earlycall.trajectories.types import Problem
 
@@ -25,7 +25,7 @@ def is_meant_as_table(file: Path) -> bool:
     return bool(_suffixes(file) & _SUFFIXES) or (".txt" in _suffixes(file) and not is_document(file))
 
 
-def is_table(file: Path, reading: Reading) -> bool:
+def is_table(file: Path, reading: TableReading) -> bool:
     """For any file. Most that end in .txt are logs, so those need a header of results."""
     if ".txt" not in _suffixes(file):
         return bool(_suffixes(file) & _SUFFIXES)
@@ -44,7 +44,7 @@ def is_table(file: Path, reading: Reading) -> bool:
         return True
 
 
-def is_row(record: Any, reading: Reading) -> bool:
+def is_row(record: Any, reading: TableReading) -> bool:
     """Whether a JSON record is a row of results. SWE-bench's reports on one instance say more, and are not."""
     if not isinstance(record, dict) or len(record) > 200 or not reading.fits(list(record)):
         return False
@@ -53,7 +53,7 @@ def is_row(record: Any, reading: Reading) -> bool:
     return not (swe_bench_report.has_details(record) or unknown.list_of_steps(record))
 
 
-def read(file: Path, reading: Reading, is_given: bool) -> Iterator[ResultRows | Problem | Ignored]:
+def read(file: Path, reading: TableReading, is_given: bool) -> Iterator[ResultRows | Problem | Ignored]:
     is_expected = is_given or any(name in file.name.lower() for name in _RESULT_NAMES)
     try:
         rows, problems = read_results(file, reading)
@@ -67,7 +67,7 @@ def read(file: Path, reading: Reading, is_given: bool) -> Iterator[ResultRows | 
     yield from problems
 
 
-def as_label(row: Result, file: Path) -> Label:
+def as_label(row: ResultRow, file: Path) -> Label:
     return Label(
         row.task_id,
         row.resolved,

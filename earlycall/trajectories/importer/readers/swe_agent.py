@@ -19,7 +19,7 @@ from earlycall.trajectories.dialects.chat import (
     tool_result,
     total,
 )
-from earlycall.trajectories.importer.findings import Attempt, NativeRun, Origin, Totals, name_of
+from earlycall.trajectories.importer.findings import NativeRun, Origin, RunAttempt, Totals, name_of
 from earlycall.trajectories.json_text import decoded
 
 
@@ -49,9 +49,9 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
     )
     folder = origin.file.absolute().parent
     if "attempts" in record:
-        run.attempt = Attempt((folder, origin.file.name), math.inf)
+        run.attempt = RunAttempt((folder, origin.file.name), math.inf)
     elif numbered := re.fullmatch(r"attempt_(\d+)", folder.name):
-        run.attempt = Attempt((folder.parent, origin.file.name), int(numbered[1]))
+        run.attempt = RunAttempt((folder.parent, origin.file.name), int(numbered[1]))
     yield run.by("swe-agent", dig(model, "name"), effort_in(model))
 
 

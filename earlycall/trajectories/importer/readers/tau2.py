@@ -10,7 +10,7 @@ from earlycall.trajectories.agents import agent_name, effort_in
 from earlycall.trajectories.dialects.chat import amount, as_text, billed, dig, replies_in
 from earlycall.trajectories.dialects.providers import from_messages
 from earlycall.trajectories.documents import load
-from earlycall.trajectories.importer.findings import Attempt, NativeRun, Origin, ReadGrade, Totals, name_of
+from earlycall.trajectories.importer.findings import NativeRun, Origin, ReadGrade, RunAttempt, Totals, name_of
 from earlycall.trajectories.importer.readers.each import each_run
 from earlycall.trajectories.types import Problem
 
@@ -66,7 +66,7 @@ def _run(simulation: dict[str, Any], info: Any, origin: Origin) -> NativeRun:
     )
     if run.rollout is not None:  # A simulation that broke down is run again as the same trial.
         job = origin.file.parent if origin.file.parent.name == _FOLDER else origin.file
-        run.attempt = Attempt((job, run.task_id, run.rollout), run.verdict is None)
+        run.attempt = RunAttempt((job, run.task_id, run.rollout), run.verdict is None)
     run.plain_agent = agent_name(None, dig(agent, "llm"))
     return run.rewarded({"reward": dig(simulation, "reward_info", "reward")}, origin.rule)
 

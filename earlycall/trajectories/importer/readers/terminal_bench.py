@@ -12,7 +12,7 @@ from earlycall.trajectories.agents import effort_in
 from earlycall.trajectories.dialects.chat import amount, as_text, billed, dig, said
 from earlycall.trajectories.documents import load
 from earlycall.trajectories.files import READ_ERRORS
-from earlycall.trajectories.importer.findings import Attempt, NativeRun, Origin, PassRule, ReadGrade, StatedScore
+from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule, ReadGrade, RunAttempt, StatedScore
 from earlycall.trajectories.importer.readers.each import AgentsLog, each_run
 from earlycall.trajectories.types import Problem
 
@@ -79,7 +79,7 @@ def _run(result: dict[str, Any], job: Path, metadata: Any, order: int) -> Native
         rollout=trial.removeprefix(f"{task_id}."),
         verdict=ReadGrade(resolved) if is_graded else ReadGrade(None, f"its tests gave no result ({mode or 'unset'})"),
         ended="" if mode in ("unset", "none") else mode,
-        attempt=Attempt((job.resolve(), task_id, trial), order),
+        attempt=RunAttempt((job.resolve(), task_id, trial), order),
         is_result=True,
     )
     tokens = billed(result.get("total_input_tokens") or None, None, result.get("total_output_tokens") or None)
