@@ -201,14 +201,6 @@ class Plan:
     def planned_runs(self) -> list[PlannedRun]:
         return [self._describe(place) for place in range(len(self.runs))]
 
-    def going_rate(self, task_id: str, rollout: str = "0") -> float:
-        """The spread, over the root of the cost, at which this run's own chance would be worth keeping in full.
-
-        A started run is best kept with a chance of sqrt(variance / cost still to come) over this. Costs are in units
-        of a mean run.
-        """
-        return float(self._now().allocation.worth[self._roster.task_of[self._roster.place(task_id, rollout)]])
-
     def state(self) -> dict[str, Any]:
         """Plain data for `restore`. It leaves out the history, which never changes: store that once."""
         baseline = self._baseline and {
