@@ -132,7 +132,7 @@ def test_tuning_meets_its_goal_or_switches_the_stop_off(scored):
     chosen = tune(scored, goal)
     figures = SelectionReplay(group_rollouts(scored, 1), chosen.ranking, goal.orders, 0).play(chosen).figures()
     assert figures["candidates_saved"] >= 0.4
-    safe_above_80 = [made_up(True, (EDIT, EDIT, READ, READ), [80, 95], f"t{n}") for n in range(5)]
+    safe_above_80 = [made_up(True, (EDIT, EDIT, READ, READ), [80, 95, 0], f"t{n}") for n in range(5)]
     figures = MilestoneReplay(safe_above_80).play(tune(safe_above_80, goal)).figures()
     assert (figures["resolve_rate_change_worst"], figures["calls_change"]) == (0, -0.5)
     assert MilestoneReplay(scored).play(chosen).figures()["resolve_rate_change_worst"] >= -0.05

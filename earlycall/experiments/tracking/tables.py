@@ -16,7 +16,12 @@ BUDGET_HEADLINE = ("spent_share", "error", "half_width", "held")
 _IN_POINTS = ("distortion", "half_width", "error", "bias")
 _PLAIN_NUMBERS = (*_IN_POINTS, "_ms", "_usd", "_ratio", "rank_agreement", "batches")
 _COUNTS = ("halts", "runs", "plans")
-_TITLES = {"interval_coverage": "held", "spent_share": "spent", "half_width": "half-width (points)"}
+_TITLES = {
+    "interval_coverage": "held",
+    "spent_share": "spent",
+    "half_width": "half-width (points)",
+    "interval_half_width": "half-width (points)",
+}
 
 
 def cell(key: str, value: float | None) -> str:
