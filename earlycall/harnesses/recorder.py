@@ -20,6 +20,8 @@ _SLOW_S = 1.0
 """A failure that took longer was a wait for a lock. A full disk fails at once."""
 _SHARE_OF_A_CORE = 0.05
 """The most that the writer takes from the agents. Steps that come faster are written together."""
+_GATHER_S = 0.05
+"""The writer shares the interpreter, so it starts once the agent has had time to send its request."""
 _IDLE_S = 30.0
 _LONGEST_RETRY_S = 30.0
 
@@ -230,6 +232,7 @@ class Recorder:
                 if not self._changed.wait_for(self._unwritten, _IDLE_S):
                     self._thread = None
                     return
+            time.sleep(_GATHER_S)
             started = time.thread_time()
             pause = 0.0 if self._write_all() else min(2 * pause or 0.1, _LONGEST_RETRY_S)
             time.sleep(pause + (time.thread_time() - started) / _SHARE_OF_A_CORE)

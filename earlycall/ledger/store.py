@@ -8,16 +8,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter
+
 from earlycall.errors import InputError, StoredFormatError
 from earlycall.ledger.database import FORMAT_VERSION, Database, LedgerError, version_of
 from earlycall.ledger.entry import GRADABLE, Entry, Result, RunKey, Status
 from earlycall.stopping.decision import Decision, Grade
 from earlycall.trajectories.messages import Message
+from earlycall.trajectories.types import Usage
 
 __all__ = ["FORMAT_VERSION", "About", "Ledger", "LedgerError"]
 
 _COLUMNS = tuple(Entry.model_fields)
 _JSON_COLUMNS = ("call", "last", "usage", "draws")
+_USAGE = TypeAdapter(tuple[Usage | None, ...])
+"""It grows with the run and is written at every step, so it goes straight to JSON."""
 _REPLACE = f"INSERT OR REPLACE INTO runs ({', '.join(_COLUMNS)}) VALUES ({', '.join(f':{c}' for c in _COLUMNS)})"
 _BY_KEY = "WHERE task_id = ? AND rollout = ?"
 # A shadow run may see only the grades that there would have been with halting on.
@@ -244,8 +249,9 @@ def _keep_transcript(db: sqlite3.Connection, key: RunKey, transcript: bytes | No
 
 
 def _to_row(entry: Entry) -> dict[str, Any]:
-    row = entry.model_dump(mode="json")
-    return row | {column: json.dumps(row[column]) for column in _JSON_COLUMNS if row[column] is not None}
+    row = entry.model_dump(mode="json", exclude={"usage"})
+    texts = {column: json.dumps(row[column]) for column in _JSON_COLUMNS if row.get(column) is not None}
+    return row | texts | {"usage": _USAGE.dump_json(entry.usage).decode()}
 
 
 def _evidence(decision: str | None) -> dict[str, float]:
