@@ -150,22 +150,27 @@ def tool_conversation(first: Sampled, runs: list[Sampled], rng: random.Random) -
     return [*first.opening, *chain.from_iterable(islice(cycle(with_calls), PROXY_STEPS))]
 
 
-def time_late_and_early(monitor: Monitor, runs: list[Sampled], rng: random.Random) -> tuple[float, float]:
-    """The ratio, and the median milliseconds at the late step. In a round, the same steps are added at both."""
-    ratios, late = [], []
+def time_late_and_early(monitor: Monitor, runs: list[Sampled], rng: random.Random) -> dict[str, float]:
+    """In a round, the same steps are added at both places, and then written to the ledger."""
+    ratios, unwritten_ratios, late = [], [], []
     for number, each in enumerate(rng.choices(runs, k=ROUNDS)):
         turns = end_to_end(rng.sample(runs, len(runs)), LATE + WINDOW // 2)
-        times = {}
+        times, writing = {}, {}
         for position in (EARLY, LATE) if number % 2 else (LATE, EARLY):  # The second finds the caches warmer.
             history = [*each.opening, *chain.from_iterable(turns[-position - WINDOW // 2 : -WINDOW])]
             run = monitor.start(each.run.task_id, f"{position}-{number}")
             run.decide(history)
             monitor.flush()
             times[position] = decision_times(run, history, turns[-WINDOW:])
-            monitor.flush()
-        ratios.append(sum(times[LATE]) / sum(times[EARLY]))
+            writing[position] = seconds(monitor.flush)
+        ratios.append((sum(times[LATE]) + writing[LATE]) / (sum(times[EARLY]) + writing[EARLY]))
+        unwritten_ratios.append(sum(times[LATE]) / sum(times[EARLY]))
         late += times[LATE]
-    return round(statistics.median(ratios), 2), round(1e3 * statistics.median(late), 2)
+    return {
+        "late_over_early": round(statistics.median(ratios), 2),
+        "late_over_early_unwritten": round(statistics.median(unwritten_ratios), 2),
+        "late_p50_ms": round(1e3 * statistics.median(late), 2),
+    }
 
 
 def score_runs(baseline: AsWritten, runs: list[Prefix]) -> None:
@@ -246,7 +251,7 @@ def time_model(data: Path, seed: int, parts: Sequence[str], work: Path) -> dict[
         print("Timing live decisions", flush=True)
         with Monitor(predictor, work / "live.db", shadow=True) as monitor:  # In shadow, no halt cuts a run short.
             results |= time_live(monitor, baseline, first_runs(held_out, LIVE_STEPS))
-            results["late_over_early"], results["late_p50_ms"] = time_late_and_early(monitor, runs, rng)
+            results |= time_late_and_early(monitor, runs, rng)
     if "served" in parts:
         print("Timing served decisions", flush=True)
         save_pyfunc(predictor, work / "served")
@@ -254,7 +259,7 @@ def time_model(data: Path, seed: int, parts: Sequence[str], work: Path) -> dict[
             Server.of_model(work / "served") as server,
             Monitor(server.url, work / "served.db", shadow=True) as monitor,
         ):
-            results["served_late_over_early"], results["served_p50_ms"] = time_late_and_early(monitor, runs, rng)
+            results |= {f"served_{key}": value for key, value in time_late_and_early(monitor, runs, rng).items()}
     if "proxy" in parts:
         print("Timing the proxy", flush=True)
         predictor.save(work / "model")

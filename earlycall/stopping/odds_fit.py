@@ -32,6 +32,10 @@ class AgentLooks:
     relative_cost: np.ndarray
 
     @property
+    def is_usable(self) -> bool:
+        return bool(len(self.resolved) >= _LEAST_RUNS and self.cost_usd.any() and self.looks.running.any())
+
+    @property
     def terms(self) -> TermColumns:
         relative = self.relative_cost / self.relative_cost.mean()
         columns = np.broadcast_arrays(self.predicted, relative, relative * self.cost_usd.mean(), 0.5, False)
@@ -40,7 +44,7 @@ class AgentLooks:
 
 def fit_odds(agents: Sequence[AgentLooks], steps: np.ndarray, share: float) -> HaltOdds:
     """`share` is the budget at which the gain is judged."""
-    agents = [a for a in agents if len(a.resolved) >= _LEAST_RUNS and a.cost_usd.any() and a.looks.running.any()]
+    agents = [agent for agent in agents if agent.is_usable]
     if not agents:
         return HaltOdds()
     odds = HaltOdds(steps=steps.tolist(), cost_weights=_cost_weights(agents, steps))
@@ -51,15 +55,20 @@ def fit_odds(agents: Sequence[AgentLooks], steps: np.ndarray, share: float) -> H
     means = ratios.mean(axis=1)
     best = (means <= means.min(axis=0) + _AS_GOOD).argmax(axis=0)
     gains = 1 - ratios[best[-1], :, -1]
-    doubt = gains.std(ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else _LEAST_GAIN
     return HaltOdds(
         steps=odds.steps,
         cost_weights=odds.cost_weights,
         shares=(*_SHARES, 0.95),
         strictness=(*(_STRICTNESS[level] for level in best[:-1]), 0),
         error_ratio=1 - gains.mean(),
-        pays=bool(gains.mean() - doubt >= _LEAST_GAIN),
+        pays=is_worthwhile(gains),
     )
+
+
+def is_worthwhile(gains: np.ndarray) -> bool:
+    """`gains` has one entry an agent."""
+    doubt = gains.std(ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else _LEAST_GAIN
+    return bool(gains.mean() - doubt >= _LEAST_GAIN)
 
 
 def _cost_weights(agents: Sequence[AgentLooks], steps: np.ndarray) -> list[float]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,7 @@ from earlycall.stopping.calibration import calibrated
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.odds import HaltOdds, Looks, draw_steps
 from earlycall.stopping.odds_fit import AgentLooks, fit_odds
+from earlycall.stopping.odds_trial import TrialAgent, tried_in_plans
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.prefixes import PrefixTable
 from earlycall.stopping.scored_runs import ScoredRuns, grades_arrived, look_steps, trajectory_shift
@@ -37,6 +39,7 @@ from earlycall.trajectories.types import Reference
 
 _MIN_TASKS = 10
 _MIN_AGENTS_TO_REHEARSE = 3
+_MOST_TRIAL_AGENTS = 8
 
 
 def fit_predictor(dataset: Dataset, recipe: Recipe, scopes: Collection[Scope] = SCOPES) -> Predictor:
@@ -56,6 +59,7 @@ class Trainer:
         self._training_sets: dict[Scope, TrainingSet] = {}
         self.history: TaskHistory | None = None
         self._as_new: dict[str, RunFacts] = {}
+        self._histories: dict[str, History] = {}
         runs = dataset.runs
         if recipe.name == "paper":
             long_runs = runs.filter(pl.col("steps") >= PAPER_MIN_STEPS)
@@ -145,7 +149,7 @@ class Trainer:
             return HaltOdds()
         shifts = trajectory_shift(calibrated(scores.scores, scores.calibration))
         firsts, lengths = np.flatnonzero(self._table.step == 0), runs["steps"].to_numpy()
-        scored, agents = scores.scored_runs & self._scored_runs(scope), []
+        scored, agents = scores.scored_runs & self._scored_runs(scope), {}
         for agent, places in self._agents():
             facts, own = self._facts(agent, len(places), scope), places[places < len(runs)]
             assert facts is not None
@@ -154,8 +158,23 @@ class Trainer:
                 looks = Looks.of(steps, dollars, [shifts[firsts[run] + steps[steps < lengths[run]]] for run in kept])
                 resolved, costs = runs["resolved"].to_numpy()[kept], np.array([paid.sum() for paid in dollars])
                 relative = facts.length[: len(own)][scored[own]]
-                agents.append(AgentLooks(looks, resolved, costs, expit(offsets[firsts[kept]]), relative))
-        return fit_odds(agents, steps, recipe.share or 0.5)
+                agents[agent] = kept, AgentLooks(looks, resolved, costs, expit(offsets[firsts[kept]]), relative)
+        share = min(recipe.share or 0.5, 0.9)
+        odds = fit_odds([recorded for _, recorded in agents.values()], steps, share)
+        if scope != "known" or not odds.pays:
+            return odds
+        triers = [
+            TrialAgent(runs[kept].select("task_id", "rollout").rows(), recorded, self._history_without(agent))
+            for agent, (kept, recorded) in agents.items()
+            if recorded.is_usable
+        ]
+        return tried_in_plans(odds, triers[:_MOST_TRIAL_AGENTS], share)
+
+    def _history_without(self, agent: str) -> History:
+        if agent not in self._histories:
+            others = compress(self._dataset.as_outcomes(), self._dataset.results["agent"] != agent)
+            self._histories[agent] = History.of(others)
+        return self._histories[agent]
 
     def reads_trajectories(self, recipe: Recipe) -> bool:
         tasks = self._dataset.runs.filter(pl.col("steps") > 1)["task_id"].n_unique()

@@ -1,6 +1,6 @@
 """Reads a message list that grows, so that each look costs only what has changed since the last."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from gc import get_referents
 from itertools import pairwise
@@ -16,8 +16,6 @@ Convert = Callable[[Sequence[Any]], list[dict[str, Any]]]
 
 _BILLS = ("usage", "response")
 """No decision reads these, and they are the deepest parts of a message, so an edit inside one is not looked for."""
-_END = (object(),)
-"""Follows each message, so that an item added at its end is not put down to the next."""
 
 
 def plain_messages(messages: Sequence[Any]) -> list[dict[str, Any]]:
@@ -100,15 +98,18 @@ class _Snapshot:
 
     def shared_with(self, messages: list[Any]) -> int:
         """How many messages at the start are as they were."""
-        intact = bisect_right(self._held_bounds, _shared(self._held, get_referents(*self._containers))) - 1
-        return min(intact, _shared(self._messages, messages))
+        same, held = _shared(self._messages, messages), get_referents(*self._containers)
+        if (intact := _shared(self._held, held)) == len(self._held) == len(held):
+            return same
+        # A change where a message starts may be an item that was added to the one before.
+        return min(same, max(bisect_left(self._held_bounds, intact) - 1, 0))
 
     def take(self, messages: list[Any], same: int) -> None:
         del self._containers[self._container_bounds[same] :], self._container_bounds[same + 1 :]
         del self._held[self._held_bounds[same] :], self._held_bounds[same + 1 :]
         self._messages[same:] = added = messages[same:]
         for message in added:
-            containers = [*_containers(message), _END]
+            containers = _containers(message)
             self._containers += containers
             self._held += get_referents(*containers)
             self._container_bounds.append(len(self._containers))

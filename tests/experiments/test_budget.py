@@ -16,7 +16,7 @@ from earlycall.cli import build_app
 from earlycall.errors import InputError
 from earlycall.experiments.budget.evaluation import assess_plans, evaluate_budget, fit_and_hold_out
 from earlycall.experiments.budget.figures import plan_figures
-from earlycall.experiments.budget.held import HeldAgent, WatchedRuns, in_date_order
+from earlycall.experiments.budget.held import HeldAgent, in_date_order
 from earlycall.experiments.budget.replay import play_plan, replay_plans
 from earlycall.experiments.replay.drifts import TaskLayout
 from earlycall.experiments.replay.experiment import Experiment
@@ -25,6 +25,7 @@ from earlycall.experiments.replay.sampling import SAMPLERS
 from earlycall.planning import History
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.odds import HaltOdds, Looks
+from earlycall.stopping.played_plans import WatchedRuns
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.settings import Recipe
 

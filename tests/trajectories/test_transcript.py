@@ -1,3 +1,4 @@
+import copy
 import random
 
 import pytest
@@ -33,7 +34,11 @@ def message(draw):
 
 def change(messages, draw):
     place = draw.randrange(len(messages)) if messages else 0
-    kind = draw.choice(["add"] * 6 + ["replace", "drop", "trim", "edit", "edit deep"]) if messages else "add"
+    kind = (
+        draw.choice(["add"] * 6 + ["replace", "drop", "trim", "edit", "edit deep", "new key", "new call", "copy"])
+        if messages
+        else "add"
+    )
     if kind == "add":
         messages += [message(draw) for _ in range(draw.randrange(3))]
     elif kind == "replace":
@@ -42,10 +47,16 @@ def change(messages, draw):
         del messages[place]
     elif kind == "trim":
         del messages[-draw.randint(1, 3) :]
+    elif kind == "copy":
+        messages[place] = copy.deepcopy(messages[place])
     elif isinstance(messages[place], Reply):
         messages[place].tool_calls[0].function.arguments += "!"
     elif kind == "edit deep" and "tool_calls" in messages[place]:
         messages[place]["tool_calls"][0]["function"]["arguments"] += "!"
+    elif kind == "new call" and "tool_calls" in messages[place]:
+        messages[place]["tool_calls"].append({"function": {"name": "ls"}})
+    elif kind == "new key":
+        messages[place]["reasoning_content"] = "Hm."
     else:
         messages[place]["content"] += "!"
 

@@ -14,20 +14,12 @@ from earlycall.experiments.replay.sampling import SampleFrame
 from earlycall.planning import History
 from earlycall.stopping.dataset import Dataset
 from earlycall.stopping.odds import HaltOdds, Looks, draw_steps
+from earlycall.stopping.played_plans import WatchedRuns
 from earlycall.stopping.predictor import Predictor
 from earlycall.stopping.scored_runs import trajectory_shift
 from earlycall.stopping.usage import priced
 
 _ENOUGH_PRICED = 0.95
-
-
-@dataclass(frozen=True)
-class WatchedRuns:
-    """Those of an agent's runs that share one set of odds."""
-
-    places: np.ndarray
-    odds: HaltOdds
-    looks: Looks
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,17 @@
-"""Plays plans against held-out agents. A plan sees a result only after it has asked for that run."""
+"""Plays plans against held-out agents, beside the baselines."""
 
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import polars as pl
 
 from earlycall.errors import InputError
-from earlycall.experiments.budget.held import HeldAgent, WatchedRuns
+from earlycall.experiments.budget.held import HeldAgent
 from earlycall.experiments.replay.drifts import Drift
 from earlycall.experiments.replay.sampling import SAMPLERS
-from earlycall.planning import HaltDraw, Plan
-from earlycall.stopping.decision import RunTerms, goes_on
-from earlycall.stopping.odds import TermColumns
+from earlycall.planning import Plan
+from earlycall.stopping.played_plans import play_to_end
 from earlycall.stopping.settings import Recipe
 
 ERROR_COLUMNS = {"random-subset": "random_error", "regression": "regression_error", "stratified": "stratified_error"}
@@ -76,34 +75,5 @@ def play_plan(agent: HeldAgent, rewards: np.ndarray, recipe: Recipe, seed: int) 
         plan = Plan(agent.history, agent.runs, seed=seed, settings=recipe.planner, **recipe.limits)
     except InputError as error:
         raise InputError(f"{agent.agent}: {error}") from error
-    place_of = {run: place for place, run in enumerate(agent.runs)}
-    watched, spent = [part for part in agent.watched if part.odds.serves(recipe)], 0.0
-    reward_of, cost_of = rewards.tolist(), agent.costs.tolist()
-    while batch := plan.next_batch():
-        places = [place_of[run] for run in batch]
-        drawn = dict(_draws(plan, batch, places, watched)) if watched else {}
-        for run, place in zip(batch, places, strict=True):
-            reward, cost, draws = reward_of[place], cost_of[place], drawn.get(place, ())
-            if draws and not draws[-1].went_on:
-                reward, cost = None, draws[-1].spent_usd
-            plan.record(*run, reward, None if agent.costs_usd is None else cost, draws)
-            spent += cost
-    return plan, spent / sum(cost_of)
-
-
-def _draws(
-    plan: Plan, batch: list[tuple[str, str]], places: list[int], watched: Sequence[WatchedRuns]
-) -> Iterator[tuple[int, list[HaltDraw]]]:
-    terms = TermColumns.of(RunTerms.of_batch(plan, batch))
-    for part in watched:
-        _, in_batch, in_part = np.intersect1d(places, part.places, assume_unique=True, return_indices=True)
-        looks = part.looks.select(in_part)
-        go_on, expected, _ = part.odds.chances(looks, TermColumns(*(column[in_batch] for column in terms)))
-        for index, *columns in zip(in_batch, go_on.tolist(), expected.tolist(), looks.spent_usd.tolist(), strict=True):
-            draws, (task_id, rollout) = [], batch[index]
-            for step, chance, predicted, spent in zip(part.odds.steps, *columns, strict=True):
-                if chance < 1:
-                    draws.append(HaltDraw(predicted, chance, goes_on(plan.seed, task_id, rollout, step, chance), spent))
-                    if not draws[-1].went_on:
-                        break
-            yield places[index], draws
+    watched = [part for part in agent.watched if part.odds.serves(recipe)]
+    return plan, play_to_end(plan, rewards, agent.costs_usd, watched)
