@@ -32,12 +32,14 @@ class Client:
     def __init__(self, url: str, timeout: float = 10.0, headers: Mapping[str, str] | None = None) -> None:
         if not 0 < timeout < math.inf:
             raise InputError("the timeout must be a positive number of seconds")
-        self._url = _invocations_url(url)
-        self.url = str(self._url.copy_with(userinfo=b"", query=None))
+        given = _invocations_url(url)
+        self._url = given.copy_with(userinfo=b"")  # httpx logs each request's URL, password and all.
+        self.url = str(self._url.copy_with(query=None))
         """Without credentials, so that it can be shown."""
         self.timeout = timeout
         self._http = httpx.Client(
             headers={**(headers or {}), "content-type": "application/json"},
+            auth=(given.username, given.password) if given.userinfo else None,
             timeout=timeout,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=IDLE_SECONDS),
             # A proxy from the environment cannot reach this machine's loopback.

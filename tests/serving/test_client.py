@@ -118,6 +118,19 @@ def test_a_dropped_connection_is_tried_once_more():
     assert "failed" in trouble(calls.append) and len(calls) == 2
 
 
+def test_a_password_in_the_url_is_sent_and_not_logged(caplog):
+    seen = []
+
+    def respond(handler):
+        seen.append(handler.headers["authorization"])
+        send(handler, {"predictions": [HALT]})
+
+    with serving(respond) as address, caplog.at_level("INFO"), Client(f"http://me:hunter%402@{address}") as client:
+        client.decide("task", [])
+    assert seen == ["Basic bWU6aHVudGVyQDI="]
+    assert address in caplog.text and "hunter" not in caplog.text
+
+
 def test_a_down_server_is_named_without_its_password():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
