@@ -13,12 +13,12 @@ from earlycall.harnesses.marks import stop_message, stop_note, stop_status
 from earlycall.stopping.decision import Action
 
 current = threading.local()
-"""The `run` and the `agent` of this thread. The runner keeps each instance on one."""
+"""The `run` and the `agent` of this thread, and its ledger's `catch_up`. The runner keeps each instance on one."""
 
 
 class WatchedAgent(ProgressTrackingAgent):
     def __init__(self, model: Any, *arguments: Any, **settings: Any) -> None:
-        super().__init__(_Gated(model, self._ask), *arguments, **settings)
+        super().__init__(_Gated(model, self._ask, current.catch_up), *arguments, **settings)
         self._live: LiveRun = current.run
         current.agent = self
 
@@ -55,12 +55,14 @@ def opening_messages(settings: dict[str, Any], task: str) -> list[dict[str, Any]
 class _Gated:
     """The agent's model, with a question before each call. A run at its step or cost limit never gets that far."""
 
-    def __init__(self, model: Any, ask: Callable[[], None]) -> None:
-        self._model, self._ask = model, ask
+    def __init__(self, model: Any, ask: Callable[[], None], catch_up: Callable[[], None]) -> None:
+        self._model, self._ask, self._catch_up = model, ask, catch_up
 
     def query(self, *arguments: Any, **options: Any) -> dict:
         self._ask()
-        return self._model.query(*arguments, **options)
+        reply = self._model.query(*arguments, **options)
+        self._catch_up()  # The next command may kill us. Only after a very quick reply is anything left to write.
+        return reply
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)

@@ -152,7 +152,7 @@ class MiniRunner:
             name = instance["instance_id"]
             # A kill must not leave an earlier attempt's trajectory to be taken for this one's.
             self.output.trajectory_file(name).unlink(missing_ok=True)
-            current.agent = None
+            current.agent, current.catch_up = None, self._monitor.ledger.catch_up
             current.run = self._monitor.start(name, self._rollout, source=str(self.output.path), convert=from_mini)
             try:
                 process(instance, *more)

@@ -2,18 +2,20 @@
 
 import atexit
 import os
+import sys
 import tempfile
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
 from earlycall.harnesses.containment import Backoff, contained
-from earlycall.ledger.entry import GRADABLE, Entry, Result, RunKey, Status, known_sum
-from earlycall.ledger.store import Ledger, LedgerError
+from earlycall.ledger.entry import Entry, Result, RunKey, Status, known_sum
+from earlycall.ledger.store import Ledger, LedgerError, Superseded
 from earlycall.trajectories.types import Usage
 
 _SLOW_S = 1.0
@@ -47,7 +49,7 @@ class AttemptRecord:
         self.side_usd: float | None = None
         """Spent on calls that are not steps."""
         self.is_reopened = False
-        self._version, self._written, self._saved_end = 1, 0, False
+        self._version, self._written = 1, 0
         self._writing = threading.Lock()
 
     @classmethod
@@ -84,20 +86,16 @@ class AttemptRecord:
                 if version == 1 and not changes:
                     self._written = version
                     return
-            entry = self.whole(attempt=self._attempt, **changes)
-            if self._saved_end and entry.resolved is None and (stored := ledger.entry(self.key)):
-                entry = entry.graded(Result(stored.resolved, stored.reward, category=stored.category))  # From a grader.
             try:
-                ledger.save(entry, messages)
-            except LedgerError as error:
-                if "started again" in str(error):  # The later attempt stands, so there is nothing to try again.
-                    self._written = version
+                ledger.save(self.whole(attempt=self._attempt, **changes), messages)
+            except Superseded:
+                self._written = version
                 raise
             if changes:
                 self.entry = self.entry.model_copy(update=changes)
             if messages is not None:
                 self.messages = None
-            self._written, self._saved_end = version, entry.status in GRADABLE
+            self._written = version
 
     def set_aside(self, spare: Ledger) -> None:
         spare.adopt(self.whole(), self.messages)
@@ -124,13 +122,22 @@ class Recorder:
     """Records of one run are written in order. A thread writes those that need no waiting for, and retries failures."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+        self.ledger, ledger.catch_up = ledger, self.catch_up
+        self.start_afresh()
+        _RECORDERS.add(self)
+
+    def start_afresh(self) -> None:
+        """Also in a forked child, whose copies of its parent's records would overwrite what has become of them."""
         self._pending: dict[PendingWrite, None] = {}
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
+        self.at_work = threading.Lock()
+        """The thread holds it while it writes."""
         self._backoff = Backoff()
-        self._cause = ""
-        _RECORDERS.add(self)
+        self._cause, self._is_stuck = "", False
+        self._spare: Path | None = None
+        self.has_reported = False
+        """Whether the user has been told of all that is unwritten."""
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -152,6 +159,7 @@ class Recorder:
             if self._thread is None or not self._thread.is_alive():
                 self._thread = threading.Thread(target=self._keep_writing, name="earlycall-ledger", daemon=True)
                 self._thread.start()
+                _write_when_worker_ends(os.getpid())
             self._changed.notify()
 
     def now(self, record: PendingWrite) -> None:
@@ -163,8 +171,7 @@ class Recorder:
                         earlier.write(self.ledger)
                 record.write(self.ledger)
         except Exception as error:
-            self._cause = str(error)
-            _RECORDERS.add(self)
+            self._cause, self.has_reported = str(error), False
             self.soon(record)
             raise
 
@@ -177,6 +184,11 @@ class Recorder:
                 self._pending = {one: None for one in self._pending if one is record or one.key != record.key}
             raise
 
+    def catch_up(self) -> None:
+        """Write what the thread has not come to yet. A ledger that is failing is not waited for."""
+        if not self._is_stuck:
+            self._write_all()
+
     def flush(self) -> list[RunKey]:
         """Try every write now, and give the runs that are still unwritten."""
         self._write_all()
@@ -186,7 +198,7 @@ class Recorder:
         """`remedy` is the repair where a harness has the runs in files of its own."""
         if self._write_all() or not (runs := self.flush()):
             return
-        _RECORDERS.discard(self)
+        self.has_reported = True
         if remedy is None and (spare := self._set_aside()):
             remedy = f"They are saved in {spare}. Mend that, then run: earlycall adopt {self.ledger.path} {spare}"
         named = ", ".join(task_id for task_id, _ in runs[:3]) + (", ..." if len(runs) > 3 else "")
@@ -196,14 +208,15 @@ class Recorder:
         )
 
     def _set_aside(self) -> Path | None:
-        """The temporary folder is often on another disk."""
+        """The temporary folder is often on another disk. There is one file, however often this is called."""
         with suppress(OSError, LedgerError, ValueError):
             handle, name = tempfile.mkstemp(prefix="earlycall-unwritten-", suffix=".db")
             os.close(handle)
             spare = Ledger(name, create=True)
             for record in self._unwritten():
                 record.set_aside(spare)
-            return spare.path
+            self._spare = spare.path.replace(self._spare or spare.path)
+            return self._spare
         return None
 
     def _unwritten(self) -> list[PendingWrite]:
@@ -223,6 +236,8 @@ class Recorder:
                         break
             else:
                 self._backoff.note(False)
+        self._is_stuck = not complete
+        self.has_reported &= not complete
         return complete
 
     def _keep_writing(self) -> None:
@@ -234,7 +249,8 @@ class Recorder:
                     return
             time.sleep(_GATHER_S)
             started = time.thread_time()
-            pause = 0.0 if self._write_all() else min(2 * pause or 0.1, _LONGEST_RETRY_S)
+            with self.at_work:
+                pause = 0.0 if self._write_all() else min(2 * pause or 0.1, _LONGEST_RETRY_S)
             time.sleep(pause + (time.thread_time() - started) / _SHARE_OF_A_CORE)
 
 
@@ -252,11 +268,44 @@ def adopt_spare(ledger: Ledger, spare: Ledger) -> int:
 
 
 _RECORDERS = weakref.WeakSet[Recorder]()
+_FORKING, _PAUSED = threading.Lock(), list[Recorder]()
 
 
 @atexit.register
 def _write_the_rest() -> None:
     for recorder in list(_RECORDERS):
         with contained("the ledger is incomplete"):
-            if recorder.ledger.path.parent.is_dir():  # Else the user has thrown the evaluation away.
+            # With no folder, the user has thrown the evaluation away.
+            if not recorder.has_reported and recorder.ledger.path.parent.is_dir():
                 recorder.require_written()
+
+
+@cache
+def _write_when_worker_ends(pid: int) -> None:
+    """A forked worker of `multiprocessing` ends without calling `atexit`."""
+    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
+        from multiprocessing.util import Finalize
+
+        Finalize(None, _write_the_rest, exitpriority=0)
+
+
+def _before_fork() -> None:
+    """A child that is forked in the middle of a write inherits locks that nobody will release."""
+    _FORKING.acquire()
+    for recorder in list(_RECORDERS):
+        recorder.at_work.acquire()
+        _PAUSED.append(recorder)
+        recorder.catch_up()
+
+
+def _after_fork(in_child: bool) -> None:
+    while _PAUSED:
+        (recorder := _PAUSED.pop()).at_work.release()
+        if in_child:
+            recorder.start_afresh()
+    _FORKING.release()
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+)

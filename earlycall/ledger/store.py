@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from earlycall.stopping.decision import Decision, Grade
 from earlycall.trajectories.messages import Message
 from earlycall.trajectories.types import Usage
 
-__all__ = ["FORMAT_VERSION", "About", "Ledger", "LedgerError"]
+__all__ = ["FORMAT_VERSION", "About", "Ledger", "LedgerError", "Superseded"]
 
 _COLUMNS = tuple(Entry.model_fields)
 _JSON_COLUMNS = ("call", "last", "usage", "draws")
@@ -28,6 +28,10 @@ _BY_KEY = "WHERE task_id = ? AND rollout = ?"
 # A shadow run may see only the grades that there would have been with halting on.
 _TO_LEARN_FROM = """FROM runs WHERE resolved IS NOT NULL AND status != 'crashed'
     AND NOT (? AND NOT audited AND json_extract(call, '$.action') IS 'halt') ORDER BY started_at, task_id, rollout"""
+
+
+class Superseded(LedgerError):
+    """The ledger has something later about this run, so trying again is of no use."""
 
 
 class About(NamedTuple):
@@ -51,6 +55,8 @@ class Ledger:
     def __init__(self, path: Path | str, *, create: bool = False) -> None:
         self.path = Path(path).expanduser().absolute()
         self.database = Database(self.path, create=create)
+        self.catch_up: Callable[[], None] = lambda: None
+        """Set by a writer that runs behind, so that `entries` shows its owner what it has just recorded."""
 
     def evaluation(self) -> tuple[str | None, int | None]:
         """The agent's name and the number of runs planned, where the harness told them."""
@@ -109,13 +115,18 @@ class Ledger:
         ]
 
     def save(self, entry: Entry, messages: Sequence[Message] | None = None) -> None:
-        """Write a run's present state, unless a later attempt has taken its place."""
+        """Write a run's present state, unless a later attempt has taken its place. A grade given meanwhile stands."""
         transcript = _packed(messages)
         with self.database.transaction(write=True) as db:
-            query = f"SELECT attempt, status, failures, earlier_usd FROM runs {_BY_KEY}"
+            query = f"SELECT attempt, status, failures, earlier_usd, resolved FROM runs {_BY_KEY}"
             stored = db.execute(query, entry.key).fetchone()
             if stored is None or stored["attempt"] != entry.attempt:
-                raise LedgerError(f"rollout {entry.rollout} of {entry.task_id} was started again by another worker")
+                raise Superseded(f"rollout {entry.rollout} of {entry.task_id} was started again by another worker")
+            if entry.resolved is None and stored["resolved"] is not None and (graded := self._find(db, entry.key)):
+                if entry.status not in GRADABLE:
+                    raise Superseded(f"rollout {entry.rollout} of {entry.task_id} has been graded meanwhile")
+                cost_usd = graded.cost_usd if entry.cost_usd is None else None
+                entry = entry.graded(Result(graded.resolved, graded.reward, cost_usd, graded.category))
             failures = stored["failures"] + (entry.status is Status.CRASHED and stored["status"] != Status.CRASHED)
             db.execute(_REPLACE, _to_row(entry) | {"failures": failures, "earlier_usd": stored["earlier_usd"]})
             _keep_transcript(db, entry.key, transcript)
@@ -185,6 +196,7 @@ class Ledger:
 
     def entries(self) -> list[Entry]:
         """Every run, in the order in which they started."""
+        self.catch_up()
         with self.database.transaction() as db:
             rows = db.execute("SELECT * FROM runs ORDER BY started_at, task_id, rollout").fetchall()
         return [self._from_row(row) for row in rows]

@@ -136,7 +136,7 @@ def test_one_command_runs_a_pilot_grades_it_and_goes_on(tmp_path, records):
 
 
 def test_a_run_killed_midway_is_repeated_on_resume_and_counted_once(tmp_path):
-    kill = "echo . >> starts; if [ $(wc -l < starts) = 2 ]; then sleep 1; kill -9 $(cat runner.pid); fi"
+    kill = "echo . >> starts; if [ $(wc -l < starts) = 2 ]; then kill -9 $(cat runner.pid); fi"
     arguments = local_batch(tmp_path, ["a", "b", "c"], ["true", kill, SUBMIT])
     ledger = tmp_path / "ledger.db"
     with served(ScriptedModel()) as url:

@@ -1,5 +1,6 @@
 """A ledger or a server that fails, under any loop."""
 
+import multiprocessing
 import re
 import sqlite3
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from earlycall.harnesses import Monitor, recorder
 from earlycall.harnesses.containment import Backoff
 from earlycall.ledger import database
+from earlycall.ledger.entry import Result
 from earlycall.ledger.store import Ledger, LedgerError
 from tests.harnesses.scripted import (
     ScriptedModel,
@@ -42,6 +44,67 @@ def test_steps_reach_the_ledger_while_the_run_goes_on(path):
     run = Monitor(ScriptedModel(), path).start("a")
     run.decide(messages(3))
     assert soon(lambda: len(Ledger(path).entries()[0].usage) == 3)
+
+
+@pytest.fixture
+def behind(monkeypatch):
+    """The ledger's thread never comes to write."""
+    monkeypatch.setattr(recorder.Recorder, "_keep_writing", lambda _: None)
+
+
+def test_a_monitors_own_ledger_shows_the_latest_step(path, behind):
+    monitor = Monitor(ScriptedModel(), path)
+    monitor.start("a").decide(messages(3))
+    assert [[entry.steps for entry in ledger.entries()] for ledger in (Ledger(path), monitor.ledger)] == [[0], [3]]
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_forked_worker_writes_its_own_runs_and_not_its_parents(path, behind, full):
+    forking, monitor = multiprocessing.get_context("fork"), Monitor(ScriptedModel(), path)
+    run, go = monitor.start("parent's"), forking.Event()
+    run.decide(messages(1))
+    if full:
+        fill_disk(path)
+    worker = forking.Process(target=lambda: go.wait(30) and monitor.start("worker's").decide(messages(2)))
+    worker.start()
+    if full:
+        free_disk(path)
+    run.finish(messages(3))
+    go.set()
+    worker.join()
+    assert [(e.status, e.steps) for e in Ledger(path).entries()] == [("finished", 3), ("running", 2)]
+
+
+def test_a_run_that_a_forked_worker_ends_stays_ended(path, behind):
+    monitor = Monitor(ScriptedModel(), path)
+    run = monitor.start("a")
+    run.decide(messages(1))
+    worker = multiprocessing.get_context("fork").Process(target=run.finish, args=[messages(3)])
+    worker.start()
+    worker.join()
+    assert [(e.status, e.steps) for e in monitor.ledger.entries()] == [("finished", 3)]
+
+
+@pytest.mark.parametrize("late", ["cost", "resume"])
+def test_a_late_write_leaves_a_grade_that_came_meanwhile(path, behind, late):
+    monitor = Monitor(None, path)
+    run = monitor.start("a")
+    run.finish(messages(1))
+    run.add_cost(1.0) if late == "cost" else monitor.resume("a")
+    Ledger(path).grade({("a", "0"): Result(False, 0.5)})
+    assert monitor.flush() == []
+    assert [(e.status, e.earned) for e in Ledger(path).entries()] == [("finished", 0.5)]
+
+
+def test_one_spare_file_holds_all_that_is_unwritten(path):
+    monitor = Monitor(None, path, tasks=["a", "b"])
+    fill_disk(path)
+    for task in "ab":
+        play(monitor, task, 1, True)
+        with pytest.raises(LedgerError):
+            monitor.next_batch()
+    [spare] = path.parent.glob("earlycall-unwritten-*")
+    assert [entry.task_id for entry in Ledger(spare).entries()] == ["a", "b"]
 
 
 def test_unwritten_records_are_written_once_they_can_be_without_being_asked(path):
