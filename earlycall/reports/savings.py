@@ -22,7 +22,7 @@ _PRIORS = {
 }
 """Each effect on the log of a run's cost: its mean, its spread, and its spread where history has no such figure.
 
-Only audits can narrow the last two."""
+Spreads are for costs in proportion to length. Only audits can narrow the last two."""
 _USUAL_SCATTER, _RUNS_TO_OUTWEIGH_IT = 0.6, 3
 """A run's variance over its squared mean."""
 
@@ -75,10 +75,14 @@ def _saved(kind: str, halted: Sequence[Entry], finished: Sequence[Entry]) -> Est
     billed = [(entry, amounts) for entry, amounts in billed if amounts.sum() > 0]
     if not billed:
         return None
-    seen = np.array([_features(entry, kind) for entry, _ in billed])
-    unseen = np.array([_features(entry, kind) for entry in halted])
     totals, lengths = (np.array([measure(amounts) for _, amounts in billed]) for measure in (np.sum, len))
-    effects, covariance, scatter = _fit(seen, totals / totals.mean())
+    growth, entries = _power(lengths, totals), [*(entry for entry, _ in billed), *halted]
+    features = np.array([_features(entry, kind) for entry in entries])
+    if lengths.std():  # History's costs may be in steps, or at other prices, and so grow unlike this agent's.
+        usual_lengths = np.exp([_features(entry, "steps")[1] for entry in entries])
+        features[:, 1] *= growth / _power(usual_lengths, np.exp(features[:, 1]))
+    seen, unseen = np.split(features, [len(billed)])
+    effects, covariance, scatter = _fit(seen, totals / totals.mean(), growth)
     seen_size, unseen_size = np.exp(seen @ effects), np.exp(unseen @ effects)
 
     stops, left = np.array([entry.stop_step for entry in halted]), np.zeros(len(halted))
@@ -94,23 +98,34 @@ def _saved(kind: str, halted: Sequence[Entry], finished: Sequence[Entry]) -> Est
         return Estimate(0.0, 0.0, 0.0)
     shares = left / total
     late = max(float(shares @ (1 / peers)) - 1 / len(billed), 0)
-    variance = shares @ unseen @ covariance @ (shares @ unseen) + scatter * (shares @ shares + late)
+    variance = shares @ unseen @ covariance @ (shares @ unseen) + math.log1p(scatter * (shares @ shares + late))
     factor = math.exp(stdtrit(len(billed) + _RUNS_TO_OUTWEIGH_IT, 0.975) * math.sqrt(variance))
     return Estimate(total, total / factor, total * factor)
 
 
-def _fit(features: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """A gamma regression with a log link: its effects, their covariance, and the scatter around it."""
+def _fit(features: np.ndarray, sizes: np.ndarray, growth: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """A regression on the log: its effects, their covariance, and a run's variance over its squared mean."""
     means, with_lengths, without = np.array(list(_PRIORS.values())).T
-    spreads = with_lengths if features[:, 1].any() else without
-    effects, scatter = means.copy(), _USUAL_SCATTER
-    effects[0] = math.log(np.mean(sizes / np.exp(features @ means)))
-    for _ in range(15):
-        covariance = np.linalg.inv(features.T @ features / scatter + np.diag(spreads**-2))
-        misses = sizes / np.exp(features @ effects) - 1
-        effects += (covariance @ (features.T @ misses / scatter - (effects - means) / spreads**2)).clip(-0.5, 0.5)
-        scatter = (misses @ misses + _USUAL_SCATTER * _RUNS_TO_OUTWEIGH_IT) / (len(sizes) + _RUNS_TO_OUTWEIGH_IT)
-    return effects, covariance, float(scatter)
+    spreads = (with_lengths if features[:, 1].any() else without) * growth
+    logs, weight = np.log(sizes), len(sizes) + _RUNS_TO_OUTWEIGH_IT
+    log_scatter = usual = math.log1p(_USUAL_SCATTER) * growth**2
+    for _ in range(5):
+        covariance = np.linalg.inv(features.T @ features / log_scatter + np.diag(spreads**-2))
+        effects = covariance @ (features.T @ logs / log_scatter + means / spreads**2)
+        misses = logs - features @ effects
+        log_scatter = (misses @ misses + usual * _RUNS_TO_OUTWEIGH_IT) / weight
+    ratios = np.exp(misses) / np.exp(misses).mean()
+    seen = (len(sizes) * ratios.var() + _USUAL_SCATTER * _RUNS_TO_OUTWEIGH_IT) / weight
+    # A few runs can cost more than all the rest. A sample that missed them looks calm, but its logs still spread.
+    scatter = max(float(seen), math.expm1(log_scatter))
+    covariance[0, 0] += max(math.log1p(scatter / len(sizes)) - log_scatter / len(sizes), 0)
+    return effects, covariance, scatter
+
+
+def _power(lengths: np.ndarray, amounts: np.ndarray) -> float:
+    """Amounts grow as this power of length: 1 where steps cost alike, and 2 where each pays for all before it."""
+    logs = np.log(lengths) - np.log(lengths).mean()
+    return float(np.clip((logs @ np.log(amounts) + 1) / (logs @ logs + 1), 1, 2))
 
 
 def _features(entry: Entry, kind: str) -> list[float]:

@@ -57,3 +57,19 @@ def test_a_run_halted_late_is_priced_from_the_runs_that_got_as_far():
 def test_dollars_spent_include_totals_from_the_harness_and_failed_attempts():
     entries = [finished(1, usage=[Usage(cost_usd=1)], earlier_usd=2), finished(3, cost_usd=4)]
     assert (spent(entries).steps, spent(entries).cost_usd) == (4, 7)
+
+
+def test_a_cost_that_grows_with_the_square_of_length_is_not_understated():
+    found = saved([halted(0, 2.0)] * 10, [finished(steps, cost_usd=steps**2 / 100) for steps in (5, 10, 20) * 20])
+    assert found.estimate.cost_usd / 10 / np.mean([0.25, 1, 4]) == pytest.approx(4, rel=0.1)
+
+
+def test_the_interval_holds_when_a_few_runs_cost_more_than_the_rest():
+    rng, held = np.random.default_rng(0), 0
+    for _ in range(200):
+        steps = np.ceil(rng.lognormal(2.5, 0.9, 100))
+        costs = steps**2 / 1000
+        ran = [finished(int(count), cost_usd=cost) for count, cost in zip(steps[:15], costs[:15], strict=True)]
+        found = saved([halted()] * 85, ran)
+        held += found.low.cost_usd <= costs[15:].sum() <= found.high.cost_usd
+    assert held >= 190
