@@ -15,6 +15,9 @@ from earlycall.errors import InputError
 MAX_BYTES = 64 << 20
 """Of one line or one run, after decompression. Parsed, it can take eight times this."""
 
+MAX_STORED_BYTES = 512 << 20
+"""Of a line in a benchmark folder. Release 0.1.0 stored runs this large."""
+
 MAX_STREAM_BYTES = 2 << 30
 """Of a document that is read a run at a time, and of a line that is passed over."""
 
@@ -56,18 +59,26 @@ def is_large(file: Path) -> bool:
         return any(size > MAX_BYTES for size in sizes)
 
 
-def read_lines(file: Path) -> Iterator[tuple[int, bytes | None]]:
+def read_lines(file: Path, limit: int | None = None) -> Iterator[tuple[int, bytes | None]]:
     """The lines that are not blank, with their numbers. A line over the limit is None."""
     with open_binary(file) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(MAX_BYTES + 1), b""), 1):
-            if len(line) > MAX_BYTES:
-                complete = line.endswith(b"\n")
-                del line
-                yield number, None
-                if not complete:
-                    _skip_line(stream)
-            elif not line.isspace():
+        for number, start in enumerate(iter(lambda: stream.readline(1 << 20), b""), 1):
+            line, is_complete = _whole_line(start, stream, limit or MAX_BYTES)
+            if line is None or not line.isspace():
                 yield number, line
+            del line
+            if not is_complete:
+                _skip_line(stream)
+
+
+def _whole_line(start: bytes, stream: IO[bytes], limit: int) -> tuple[bytes | None, bool]:
+    """The line, and whether its end was reached. `readline` alone would hold twice the limit before refusing it."""
+    if start.endswith(b"\n"):
+        return start if len(start) <= limit else None, True
+    line, piece = io.BytesIO(), start
+    while line.write(piece) and line.tell() <= limit and not piece.endswith(b"\n"):
+        piece = stream.readline(1 << 20)
+    return line.getvalue() if line.tell() <= limit else None, piece.endswith(b"\n") or not piece
 
 
 def _skip_line(stream: IO[bytes]) -> None:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 import orjson
 
 from earlycall.errors import InputError, StoredFormatError, require_format
+from earlycall.trajectories import files
 from earlycall.trajectories.dialects.chat import amount, dig, total
-from earlycall.trajectories.files import READ_ERRORS, read_lines, too_large
 from earlycall.trajectories.json_text import check_nesting, parse
 from earlycall.trajectories.messages import split_messages, step_bounds
 from earlycall.trajectories.outcomes import merged, read_stored_outcomes
@@ -114,13 +114,17 @@ class BenchmarkFolder:
     def _records(self, file: Path, convert: Callable[[dict[str, Any]], T]) -> Iterator[tuple[int, dict[str, Any], T]]:
         number = 0
         try:
-            for number, line in read_lines(file):
+            for number, line in files.read_lines(file, files.MAX_STORED_BYTES):
                 try:
                     record = parse_line(line)
                     yield number, record, convert(record)
                 except InputError as error:
                     self._report(file, number, str(error))
-        except READ_ERRORS as error:
+                except MemoryError:
+                    self._report(file, number, "there is not enough memory to read the line")
+        except MemoryError:
+            self._report(file, number + 1, "there is not enough memory to read the file from here on")
+        except files.READ_ERRORS as error:
             self._report(file, number + 1, f"the file is unreadable from here on: {error}")
 
     def _report(self, file: Path, line: int | None, cause: str) -> None:
@@ -132,7 +136,7 @@ class BenchmarkFolder:
 
 def parse_line(line: bytes | None) -> dict[str, Any]:
     if line is None:
-        raise too_large("the line")
+        raise files.too_large("the line", files.MAX_STORED_BYTES)
     try:
         record = parse(line) if len(line) > _FAST_PARSER_BYTES else orjson.loads(line.removeprefix(b"\xef\xbb\xbf"))
     except orjson.JSONDecodeError as error:

@@ -40,8 +40,9 @@ def too_deep() -> InputError:
 
 def check_size(data: bytes) -> None:
     """Refuse JSON that would overflow the stack or the memory."""
-    if len(data) > 2 * MAX_CONTAINERS and _brackets(data).count(b"[") > MAX_CONTAINERS:
-        raise InputError(f"the JSON is over the limit of {MAX_CONTAINERS:,} objects and arrays")
+    most = max(MAX_CONTAINERS, len(data) // 32)  # A stored run of any size has no more: no message is shorter.
+    if len(data) > 2 * most and _brackets(data).count(b"[") > most:
+        raise InputError(f"the JSON is over the limit of {most:,} objects and arrays")
     check_nesting(data)
 
 

@@ -34,7 +34,7 @@ def read_outcomes(file: Path, agent: str | None = None) -> tuple[list[Outcome], 
 
 def read_stored_outcomes(file: Path) -> tuple[list[Outcome], list[Problem]]:
     """A benchmark folder's own table, in which a row that names no rollout is rollout 0."""
-    return _settled(file, *read_results(file, _STORED))
+    return _settled(file, *results_of(_open_stored(file), str(file), _STORED))
 
 
 def numbered(results: list[ResultRow]) -> list[ResultRow]:
@@ -97,6 +97,10 @@ def merged(runs: Iterable[Outcome], rows: list[Outcome]) -> list[Outcome]:
     return found + [row for others in listed.values() for row in others]
 
 
+def _open_stored(file: Path) -> Table:
+    return open_table(file, _STORED.required, OPTIONAL, is_stored=True)
+
+
 def _settled(file: Path, results: list[ResultRow], problems: list[Problem]) -> tuple[list[Outcome], list[Problem]]:
     if results and not any(result.agent for result in results):
         raise InputError(f"{file} names no agent: add an agent column")
@@ -116,7 +120,7 @@ class OutcomeTable:
         self._added: list[Outcome] = []
         self._relabelled = False
         if file.exists():
-            self._table = open_table(file, _STORED.required, OPTIONAL)
+            self._table = _open_stored(file)
             self._text = list(text_lines(file))
             for row in results_of(self._table, file.name, _STORED)[0]:
                 if row.agent and row.resolved is not None:

@@ -178,18 +178,18 @@ class BenchmarkWriter:
         """Lines that are not edited are copied as they are, even bad ones."""
         edits = self._edits.get(file, {})
         try:
-            for number, line in files.read_lines(file):
+            for number, line in files.read_lines(file, files.MAX_STORED_BYTES):
                 if line is None:
-                    raise files.too_large(f"line {number}")
+                    raise files.too_large(f"line {number}", files.MAX_STORED_BYTES)
                 if number not in edits:
                     yield line if line.endswith(b"\n") else line + b"\n"
                 elif edits[number] is not None:
-                    yield _encode(parse_line(line) | {"resolved": edits[number]})
+                    yield _encode(parse_line(line) | {"resolved": edits[number]}, files.MAX_STORED_BYTES)
         except (*files.READ_ERRORS, InputError) as error:
             raise InputError(f"{file} needs a change but is damaged ({error}): repair or remove it") from error
 
 
-def _encode(record: dict[str, Any]) -> bytes:
+def _encode(record: dict[str, Any], limit: int | None = None) -> bytes:
     try:
         if isinstance(messages := record.get("messages"), list):
             # One wide character would make the text of the whole run take four bytes for each.
@@ -200,8 +200,8 @@ def _encode(record: dict[str, Any]) -> bytes:
             line = _dumped(record) + b"\n"
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the record is not plain JSON: {error}") from error
-    if len(line) > files.MAX_BYTES:
-        raise files.too_large("the run")
+    if len(line) > (limit or files.MAX_BYTES):
+        raise files.too_large("the run", limit)
     return line
 
 

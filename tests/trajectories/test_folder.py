@@ -23,7 +23,7 @@ def line(number, last="Done."):
 
 
 def test_a_bad_line_is_reported_and_the_rest_loads(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_STORED_BYTES", 1000)
     bad = ["{broken\n", "[]\n", line(1), line(2, "x" * 1000), line(3).replace('"user"', '"narrator"')]
     write(tmp_path / "runs" / "a.jsonl", "".join([line(1), "\n", *bad, line(4)]))
     folder = BenchmarkFolder(tmp_path)

@@ -12,8 +12,10 @@ from earlycall.errors import InputError
 from earlycall.trajectories import files, json_text, large_json
 from earlycall.trajectories.folder import BenchmarkFolder
 from earlycall.trajectories.json_text import MAX_NESTING, check_nesting
+from earlycall.trajectories.tables import table
+from earlycall.trajectories.writer import add_runs
 from tests.trajectories import samples
-from tests.trajectories.samples import chat, imported, write
+from tests.trajectories.samples import chat, imported, outcomes_in, write
 
 TEXTS = st.text('[]{}"\\a,', max_size=6)
 VALUES = st.recursive(
@@ -63,8 +65,27 @@ def test_a_document_over_the_limit_is_read_a_run_at_a_time(tmp_path, monkeypatch
     assert (len(runs), "cut short" in receipt.skipped[0].cause) == (29, True)
 
 
-def run_import(tmp_path, limit, size):
-    command = [sys.executable, "-m", "earlycall", "import", "job", "--out", "bench"]
+def test_a_stored_run_over_the_limit_of_import_opens_and_can_be_labelled(tmp_path, monkeypatch):
+    small, large = ({"task_id": task, "agent": "a", "messages": chat(task * 1000)} for task in ("s", "large" * 400))
+    add_runs(tmp_path, [large, small])
+    monkeypatch.setattr(files, "MAX_BYTES", 1 << 20)
+    add_runs(tmp_path, [small | {"resolved": True}])
+    folder = BenchmarkFolder(tmp_path)
+    found = [(len(run.steps[-1].thought), run.resolved) for run in folder.runs()]
+    assert (found, folder.problems) == ([(2_000_000, None), (1000, True)], [])
+    with pytest.raises(InputError, match="the run is over the limit of 1 MiB"):
+        add_runs(tmp_path, [large | {"agent": "b"}])
+
+
+def test_the_folders_table_may_grow_past_the_limit_on_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "MAX_ROWS", 2)
+    for agent in "abc":
+        imported(tmp_path, {"outcomes.csv": f"agent,task_id,resolved\n{agent},s,1\n{agent},t,0\n"}, strict=True)
+    assert len(outcomes_in(tmp_path)) == 6
+
+
+def run_import(tmp_path, limit, size, arguments=("import", "job", "--out", "bench")):
+    command = [sys.executable, "-m", "earlycall", *arguments]
     return subprocess.run(
         command,
         cwd=tmp_path,
@@ -90,6 +111,22 @@ def test_within_one_gibibyte_a_run_near_the_limit_is_read_and_one_far_over_it_is
     assert (done.returncode, done.stderr) == (0, "")
     assert "Runs: 1 added" in done.stdout
     assert "runs.jsonl.zst:1: the line is over the limit of 64 MiB" in done.stdout
+
+
+@pytest.mark.slow
+def test_within_one_gibibyte_a_folder_gives_the_runs_that_fit_and_names_the_others(tmp_path):
+    (tmp_path / "runs").mkdir()
+    feedback = b', {"role": "user", "content": "' + b"x" * (1 << 20) + b'"}'
+    with zstandard.open(tmp_path / "runs/a.jsonl.zst", "wb") as stream:
+        for mebibytes in (600, 500, 100):
+            stream.write(json.dumps({"task_id": mebibytes, "agent": "a", "messages": chat()})[:-2].encode())
+            for _ in range(mebibytes):
+                stream.write(feedback)
+            stream.write(b"]}\n")
+    done = run_import(tmp_path, resource.RLIMIT_AS, 1 << 30, ("summary", "."))
+    assert (done.returncode, done.stderr, done.stdout[:8]) == (0, "", "Runs: 1 ")
+    assert "a.jsonl.zst:1: the line is over the limit of 512 MiB" in done.stdout
+    assert "a.jsonl.zst:2: there is not enough memory" in done.stdout
 
 
 @pytest.mark.slow

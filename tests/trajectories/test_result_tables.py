@@ -246,3 +246,8 @@ def test_reading_tables_and_folders_is_light_to_import():
     folder, labels = map(str.split, subprocess.check_output([sys.executable, "-c", code], text=True).splitlines())
     assert "pydantic" not in folder
     assert {"numpy", "pandas", "polars", "pyarrow", "openpyxl"}.isdisjoint(labels)
+
+
+def test_a_last_task_that_is_called_like_a_total_is_kept(tmp_path):
+    imported(tmp_path, {"outcomes.csv": "agent,task_id,resolved\na,sort,1\na,mean,0\n"}, strict=True)
+    assert [outcome.task_id for outcome in outcomes_in(tmp_path)] == ["sort", "mean"]

@@ -27,8 +27,12 @@ def is_empty(text: str) -> bool:
     return text.lower() in _EMPTY
 
 
+def is_flag(text: str) -> bool:
+    return text.lower() in _FLAGS
+
+
 def is_grade(text: str) -> bool:
-    return text.lower() in _FLAGS or bool(_NUMBER.fullmatch(text))
+    return is_flag(text) or bool(_NUMBER.fullmatch(text))
 
 
 def parse_flag(column: str, text: str) -> bool | None:

@@ -81,7 +81,7 @@ def results_of(table: Table, file: str, reading: TableReading) -> tuple[list[Res
         faults: list[str] = []
         try:
             task_id, get = row.text("task_id"), row.cells.get
-            if row is table.rows[-1] and task_id.lower().rstrip(":") in _SUMS:
+            if row is table.rows[-1] and _sums_up(table):
                 raise InputError(f"the last row, {task_id!r}, sums up the others and is no task")
             if task_id in shared_ids and get("suite"):
                 task_id = f"{get('suite')}/{task_id}"
@@ -168,6 +168,16 @@ def _agents(rows: list[Row], reading: TableReading) -> dict[tuple[str | None, ..
         return given if given and given.lower().endswith(effort.lower()) else agent_name(given, None, effort.lower())
 
     return {kind: name(*kind) for kind in kinds}
+
+
+def _sums_up(table: Table) -> bool:
+    """Whether the last row is a spreadsheet's total. A task may be called `sum` too, but then it has a plain grade."""
+    last = table.rows[-1].cells
+    if last.get("task_id", "").lower().rstrip(":") not in _SUMS:
+        return False
+    grade = last.get("resolved", "")
+    is_named = bool(last.get("agent") or last.get("model"))
+    return not (is_named and cells.is_flag(grade))
 
 
 def _in_several_suites(rows: list[Row]) -> set[str]:

@@ -63,6 +63,8 @@ class Table:
     sheets: int = 1
     """How many sheets of a workbook have such a table."""
     rows: list[Row] = field(default_factory=list)
+    is_stored: bool = False
+    """A benchmark folder's own table grows with each import, so it has no limit on rows."""
 
     def has_row(self, texts: list[str]) -> bool:
         """Whether these cells look like one of its rows."""
@@ -73,7 +75,7 @@ class Table:
         return is_graded if grades else len(texts) == len(self.header.cells) > 1
 
     def add(self, row: Row) -> None:
-        if len(self.rows) == MAX_ROWS:
+        if len(self.rows) == MAX_ROWS and not self.is_stored:
             raise InputError(f"it is over the limit of {MAX_ROWS:,} rows")
         self.rows.append(row)
 
@@ -83,7 +85,7 @@ def read_table(path: Path | str, required: Required, optional: Sequence[str] = (
     return open_table(path, required, optional).rows
 
 
-def open_table(path: Path | str, required: Required, optional: Sequence[str] = ()) -> Table:
+def open_table(path: Path | str, required: Required, optional: Sequence[str] = (), *, is_stored: bool = False) -> Table:
     file = Path(path)
     if file.suffix.lower() in OTHER_WORKBOOKS:
         raise InputError(f"{path} is a kind of workbook that is not read: save it as .xlsx or 'CSV UTF-8'")
@@ -93,7 +95,7 @@ def open_table(path: Path | str, required: Required, optional: Sequence[str] = (
         elif is_document(file):
             table = _from_records(records(file), required, optional)
         else:
-            table = _from_text(file, required, optional)
+            table = _from_text(file, required, optional, is_stored)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from error
     except (*files.READ_ERRORS, InputError) as error:
@@ -104,10 +106,10 @@ def open_table(path: Path | str, required: Required, optional: Sequence[str] = (
     return table
 
 
-def _from_text(file: Path, required: Required, optional: Sequence[str]) -> Table | None:
+def _from_text(file: Path, required: Required, optional: Sequence[str], is_stored: bool) -> Table | None:
     with long_cells():
         for separator in SEPARATORS:
-            table = Table(separator=separator)
+            table = Table(separator=separator, is_stored=is_stored)
             if _fill(table, split_rows(text_lines(file), separator, table.has_row), required, optional):
                 return table
     return None
