@@ -119,6 +119,10 @@ class Monitor:
         return self._schedule.is_planned
 
     @property
+    def has_tasks(self) -> bool:
+        return self._schedule.has_begun
+
+    @property
     def pass_mark(self) -> float | None:
         return self._schedule.setting("pass_mark")
 
@@ -174,7 +178,7 @@ class Monitor:
     def done(self) -> bool:
         """Whether nothing is left to run or, under a plan, to grade. False before any task has been named."""
         self.flush()
-        return self._schedule.has_begun and not self._schedule.lacking()
+        return self.has_tasks and not self._schedule.lacking()
 
     def start(
         self,
@@ -204,6 +208,8 @@ class Monitor:
             with contained(f"{task_id} is not in the ledger yet"):
                 self._recorder.begin(record)
             self._judge_tasks(key[0])
+        elif earlier is None:
+            self._note(Note(key, lambda ledger: ledger.note_skip(key)))
         return LiveRun(record, self._evaluation, convert, skipped=not admitted)
 
     def resume(self, task_id: str | int, rollout: str | int = "0") -> LiveRun | None:

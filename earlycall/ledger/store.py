@@ -167,17 +167,29 @@ class Ledger:
         """Enter results, also of runs that no monitor watched. One with no grade is a failure, if `counted`.
 
         `receipts` name what the results were read from. If the ledger has one of them already, another process was
-        first: nothing is written, and the answer is False.
+        first: nothing is written, and the answer is False. A grade for a run that was only skipped is left out.
         """
         results = {key: Result.of(result) for key, result in results.items()}
         with self.database.transaction(write=True) as db:
-            if any(db.execute("SELECT 1 FROM receipts WHERE receipt = ?", (one,)).fetchone() for one in receipts):
+            if any(_has_receipt(db, one) for one in receipts):
                 return False
             db.executemany("INSERT OR IGNORE INTO receipts VALUES (?)", ((one,) for one in receipts))
             for key, result in results.items():
-                if entry := with_result(self._find(db, key), key, result, counted):
+                stored = self._find(db, key)
+                if stored is None and result.resolved is not None and _has_receipt(db, _skip_receipt(key)):
+                    continue
+                if entry := with_result(stored, key, result, counted):
                     db.execute(_REPLACE, _to_row(entry))
         return True
+
+    def note_skip(self, key: RunKey) -> None:
+        """The agent was turned away. Its harness may grade that as a failure, which a later batch must not inherit."""
+        self.record({}, [_skip_receipt(key)])
+
+    def was_skipped(self, key: RunKey) -> bool:
+        """And has not been made since."""
+        with self.database.transaction() as db:
+            return version_of(db) > 1 and self._find(db, key) is None and _has_receipt(db, _skip_receipt(key))
 
     def receipts(self) -> set[str]:
         with self.database.transaction() as db:
@@ -245,6 +257,14 @@ def with_result(stored: Entry | None, key: RunKey, result: Result, counted: bool
     if stored.resolved is None and stored.status is not Status.HALTED:  # The run stands, but its grading failed.
         return stored.model_copy(update={"failures": stored.failures + counted})
     return None
+
+
+def _skip_receipt(key: RunKey) -> str:
+    return f"skipped:{json.dumps(key)}"
+
+
+def _has_receipt(db: sqlite3.Connection, receipt: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM receipts WHERE receipt = ?", (receipt,)).fetchone())
 
 
 def _is_ungraded_crash(entry: Entry) -> bool:

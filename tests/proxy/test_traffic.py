@@ -12,13 +12,15 @@ import zstandard
 
 from benchmarks.scripted_api import Raw, Say, scripted_api
 from earlycall.errors import InputError
-from earlycall.harnesses.proxy import app
+from earlycall.harnesses.proxy import app, server
 from earlycall.harnesses.proxy.address import address_of
 from earlycall.harnesses.proxy.conversation import Conversation
 from earlycall.harnesses.proxy.prices import TokenPrices
 from earlycall.harnesses.proxy.upstream import Upstream
 from earlycall.ledger.entry import Status
 from earlycall.ledger.store import Ledger
+from tests.harnesses.scripted import earlycall
+from tests.proxy.agents import chat
 from tests.proxy.rig import KEY, step
 
 FIRST = {"model": "m", "messages": [{"role": "user", "content": "Fix it."}], "tools": [{"name": "bash"}]}
@@ -121,13 +123,58 @@ def test_v1_may_be_in_either_url_or_in_both(rig, root, path):
 
 
 def test_a_providers_outage_is_a_crash_and_a_full_context_is_not(rig):
-    rig.start().script += [Raw(529), Raw(400), Say("Half", breaks_off=True)]
-    for task in ("outage", "full"):
+    rig.start().script += [Raw(529), Raw(400, b'{"error": {"code": "context_length_exceeded"}}')]
+    rig.script += [Raw(400, b'{"error": {"message": "prompt is too long"}}'), Raw(400, b'{"error": "no credit left"}')]
+    rig.script += [Raw(200, b'{"error": {"message": "overloaded"}}'), Say("Half", breaks_off=True)]
+    for task in (tasks := ("outage", "full", "long", "unpaid", "disguised")):
         rig.http.post(rig.base(task) + CHAT, json=FIRST)
     with pytest.raises(httpx.RemoteProtocolError):
         rig.http.post(rig.base("cut") + CHAT, json=FIRST | {"stream": True})
     rig.stop()
-    assert [rig.entry(task).status for task in ("outage", "full", "cut")] == ["crashed", "finished", "crashed"]
+    assert {task: rig.entry(task).status for task in (*tasks, "cut")} == {
+        **dict.fromkeys(("outage", "unpaid", "disguised", "cut"), "crashed"),
+        **dict.fromkeys(("full", "long"), "finished"),
+    }
+
+
+def test_a_stream_that_the_proxy_cuts_off_as_it_stops_has_not_finished(rig, monkeypatch):
+    monkeypatch.setattr(server, "GRACE_SECONDS", 0.01)
+    gone = threading.Event()
+    rig.script.append(Say("Too slow.", midway=lambda: gone.wait(20)))
+    with rig.http.stream("POST", rig.start().base() + CHAT, json=FIRST | {"stream": True}) as reply:
+        next(pieces := reply.iter_raw())
+        rig.stop()
+        pieces.close()
+    gone.set()
+    assert (rig.entry().status, rig.entry().ending) == (Status.RUNNING, "interrupted")
+
+
+@pytest.mark.parametrize("posts_finish", [False, True])
+def test_a_harness_that_runs_and_grades_skipped_tasks_too_gets_the_true_score(rig, tmp_path, posts_finish):
+    tasks, grades = [f"task-{n}" for n in range(40)], tmp_path / "grades.csv"
+    rig.start(share=0.6, tasks=tasks).answer = lambda _: Say("Done.")
+    while rig.monitor.next_batch():
+        rows = []
+        for task in (task for task in tasks if rig.entry(task) is None):
+            passed = "Done." in rig.http.post(rig.base(task) + CHAT, json=FIRST).text
+            rows.append(f"{task},{passed}")
+            if posts_finish:
+                status = rig.http.post(f"{rig.base(task)}/earlycall/finish").json()["status"]
+                assert status == ("finished" if passed else "skipped")
+        grades.write_text("\n".join(["task_id,resolved", *rows]))
+        earlycall("grade", rig.path, grades)
+    assert [entry.resolved for entry in Ledger(rig.path).entries()] == [True] * len(rig.asked)
+
+
+def test_slips_that_would_lose_runs_are_warned_of(rig, caplog):
+    rig.start(share=1.0, tasks=["task"]).script += [step(1), Say("Done.")] * 2
+    for task in ("tsak", "task", "task"):
+        chat(rig.base(task), stream=False)
+    assert "tsak (rollout 0) is not in the plan" in caplog.text and "replaces a finished run" in caplog.text
+
+
+def test_a_batch_with_no_plan_names_the_options(rig):
+    assert "--share" in rig.http.get(f"{rig.start().url}/earlycall/batch").json()["error"]["message"]
 
 
 def test_an_agent_that_hangs_up_has_not_met_a_fault_of_the_provider(rig):

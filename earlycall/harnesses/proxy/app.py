@@ -111,7 +111,7 @@ class _Proxy:
             if action == "health":
                 return JSONResponse({"status": "ok"})
             if action == "batch":
-                batch = await in_thread(self._runs.monitor.next_batch)
+                batch = await in_thread(self._runs.next_batch)
                 return JSONResponse({"runs": [{"task_id": task, "rollout": rollout} for task, rollout in batch]})
             if action not in ("finish", "crash") or request.method != "POST" or address.key is None:
                 return _error(404, "POST to /task/ID/earlycall/finish or /task/ID/earlycall/crash")
@@ -128,16 +128,19 @@ class _Relay(StreamingResponse):
         self.raw_headers, self._reply, self._exchange = end_to_end(reply.headers.raw), reply, exchange
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        broke_off = False
+        broke_off, exchange = False, self._exchange
         try:
             with suppress(ClientDisconnect):
                 await super().__call__(scope, receive, send)
         except httpx.HTTPError:  # Left unfinished, so that the agent sees a broken reply too.
             broke_off = True
+        except asyncio.CancelledError:  # The proxy is stopping. With its call left open, the run counts as interrupted.
+            exchange = None
+            raise
         finally:
             await self._reply.aclose()
-            if self._exchange:
-                await self._exchange.cut_short(broke_off)
+            if exchange:
+                await exchange.cut_short(broke_off)
 
     async def _chunks(self) -> AsyncIterator[bytes]:
         async for chunk in self._reply.aiter_raw():

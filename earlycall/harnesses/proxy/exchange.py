@@ -1,5 +1,6 @@
 """One watched model call, from the decision before it to the end of its reply."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 
@@ -14,8 +15,10 @@ from earlycall.ledger.entry import RunKey
 
 MAX_BODY_BYTES = 64 * 2**20
 COST_HEADER = "x-litellm-response-cost"
-# A run that ends on one of these was ended by its provider. Other refusals, such as a full context, are the agent's.
-_PROVIDER_FAULTS = (401, 402, 403, 404, 408, 429)
+# Of all refusals, only a full context is the agent's own doing. APIs share no status or code for it.
+_FULL_CONTEXT = re.compile(
+    rb"context[ _]?(?:length|window|limit|size)|too[ _](?:long|large)|too many (?:\w+ )?tokens", re.I
+)
 _BROKE_OFF = "the model's reply broke off"
 
 
@@ -56,15 +59,22 @@ class Exchange:
     def _note(self) -> None:
         response, fault = None, None
         try:
-            if self._status >= 500 or self._status in _PROVIDER_FAULTS:
+            if self._status >= 400 and not self._is_too_long():
                 fault = f"the model's API answered {self._status}"
             elif self._status == 200:
                 body = decoded(bytes(self._body), self._headers)
                 response = self.call.api.assemble(events_in(body)) if self._is_stream() else parsed(body)
                 fault = _BROKE_OFF if response is None else None
+                if response and response.get("error"):
+                    response, fault = None, "the model's API answered with an error"
         except Exception as error:  # The boundary that keeps every fault of ours away from the agent.
             self._runs.warn_once(f"a reply to {self._run.key[0]} could not be read ({type(error).__name__})")
         self._run.note_reply(self.call, self._turn, response, self._billed(), fault)
+
+    def _is_too_long(self) -> bool:
+        if self._status not in (400, 422):
+            return self._status == 413
+        return bool(_FULL_CONTEXT.search(decoded(bytes(self._body), self._headers)))
 
     def _is_stream(self) -> bool:
         kind = self._headers.get("content-type", "")

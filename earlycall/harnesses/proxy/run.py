@@ -116,6 +116,11 @@ class ProxiedRun:
         stop, self._going = stop_message(decision), False
         if self._live.skipped:  # A later batch may ask for it.
             self._conversation = self._live = None
+            with suppress(EarlycallError):
+                if self.key not in self._monitor.expected():
+                    self._warn_once(
+                        f"{self.key[0]} (rollout {self.key[1]}) is not in the plan, so it is always skipped"
+                    )
         else:
             self._stop = stop
         return None, stop
@@ -125,6 +130,8 @@ class ProxiedRun:
         if entry and entry.resolved is not None and not (anew and self._monitor.is_planned):
             self._warn_once(f"{self.key[0]} has its grade, so its calls go unwatched: name another rollout")
             return None
+        if anew and entry and entry.status is Status.FINISHED and entry.steps and entry.resolved is None:
+            self._warn_once(f"{self.key[0]} began again, which replaces a finished run: give a repeat its own rollout")
         return (None if anew else self._monitor.resume(*self.key)) or self._monitor.start(*self.key, source=SOURCE)
 
     def _finish(self, ending: str, crashed: bool = False) -> None:

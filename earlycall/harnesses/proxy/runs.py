@@ -33,21 +33,29 @@ class Runs:
         run = self._run(key)
         return run, *run.admit(call, not call.aside and (bool(call.tools) or not self._agent_has_tools))
 
-    def end(self, key: RunKey, crashed: bool) -> Status:
-        """The harness's word that a run is over. Raises LedgerError unless that is now in the ledger."""
-        run, monitor = self._run(key), self.monitor
+    def end(self, key: RunKey, crashed: bool) -> str:
+        """The harness's word that a run is over. Gives its status. Raises LedgerError unless the ledger has that."""
+        run, monitor, ledger = self._run(key), self.monitor, self.monitor.ledger
         ending = "crashed, as the harness reported" if crashed else "ended by the harness"
         run.end(ending, crashed=crashed)
         is_written = run.key not in monitor.flush()
-        entry = monitor.ledger.entry(run.key)
+        entry = ledger.entry(run.key)
         is_open = entry and (entry.status is Status.RUNNING or (crashed and entry.status is Status.FINISHED))
-        if is_written and entry is None:  # It was made while the proxy was down.
-            monitor.adopt(*run.key, ending=ending, crashed=crashed, source=SOURCE)
+        if is_written and entry is None:
+            if monitor.is_planned and (not monitor.wants(*run.key) or (not crashed and ledger.was_skipped(run.key))):
+                ledger.note_skip(run.key)
+                return "skipped"
+            monitor.adopt(*run.key, ending=ending, crashed=crashed, source=SOURCE)  # Made while the proxy was down.
         elif is_written and is_open and (live := monitor.resume(*run.key)):
             live.finish(None, ending=ending, crashed=crashed)
-        if run.key in monitor.flush() or (entry := monitor.ledger.entry(run.key)) is None:
+        if run.key in monitor.flush() or (entry := ledger.entry(run.key)) is None:
             raise LedgerError(f"the end of {run.key[0]} is not in the ledger yet: the proxy keeps trying")
         return entry.status
+
+    def next_batch(self) -> list[RunKey]:
+        if not self.monitor.is_planned and not self.monitor.has_tasks:
+            raise InputError("there is no batch: start the proxy with --share, --budget, --precision or --baseline")
+        return self.monitor.next_batch()
 
     def end_idle(self) -> None:
         with self._lock:
