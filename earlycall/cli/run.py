@@ -134,7 +134,7 @@ def run(
             else:
                 files = grade_files(grades, reward_key, 1.0 if pass_mark is None else pass_mark, rollout=rollout or "0")
                 _run_mini(batches, arguments, pilot, grader, files)
-            _conclude(batches, {"markdown": markdown, "junit": junit, "json": json})
+            _conclude(batches, {"markdown": markdown, "junit": junit, "json": json}, bool(pilot and not grader))
 
 
 @app.command()
@@ -213,12 +213,13 @@ def _announce(plan: "StoredPlan", batch: Sequence["RunKey"]) -> None:
     say(batch_line(plan, batch))
 
 
-def _conclude(batches: "Batches", outputs: dict[str, Path | None]) -> None:
-    from earlycall.harnesses.batches import crash_lines
+def _conclude(batches: "Batches", outputs: dict[str, Path | None], only_pilot: bool) -> None:
+    from earlycall.harnesses.batches import crash_lines, unmade_lines
 
     monitor = batches.monitor
     if not monitor.is_planned:
-        say(*crash_lines(monitor), f"For the score: earlycall report {monitor.ledger.path}")
+        unmade = [] if only_pilot else unmade_lines(monitor)
+        say(*crash_lines(monitor), *unmade, f"For the score: earlycall report {monitor.ledger.path}")
         return
     from earlycall.ledger.stored_plan import StoredPlan
     from earlycall.reports.check import CheckReport

@@ -126,6 +126,13 @@ def crash_lines(monitor: Monitor) -> list[str]:
     return [f"{heading}: {_causes(entries)}." for heading, entries in groups.items() if entries]
 
 
+def unmade_lines(monitor: Monitor) -> list[str]:
+    """A harness that stops early, at an error or at Ctrl-C, may still exit as if it were done."""
+    ended = {entry.key for entry in monitor.ledger.entries() if entry.status is not Status.RUNNING}
+    left = [run for run in monitor.expected() if run not in ended] if monitor.has_tasks else []
+    return [f"The harness stopped early. Runs left for the same command to make: {len(left):,}."] if left else []
+
+
 def in_seeded_order(runs: Iterable[RunKey], seed: int) -> list[RunKey]:
     """A hash keeps each task's place across resumes, so a pilot is always the same tasks."""
     return sorted(runs, key=lambda run: (run[1], hashlib.sha256(f"{seed} {run[0]}".encode(errors="replace")).digest()))

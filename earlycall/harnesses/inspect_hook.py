@@ -4,6 +4,7 @@ Inspect has no way to attach an early-stopping manager from outside, or to leave
 functions are wrapped while it runs.
 """
 
+import asyncio
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -71,6 +72,8 @@ def run_inspect(
 ) -> None:
     """Run `inspect ARGUMENTS`. The order is left alone: a shuffle would renumber samples that have no id."""
     from inspect_ai._cli.main import main
+    from inspect_ai._util.error import PrerequisiteError, SilentException
+    from rich.text import Text
 
     if monitor.is_planned and arguments[0] != "eval":
         raise InputError(f"a plan runs `eval` once for each batch, and cannot run `{arguments[0]}`")
@@ -82,6 +85,13 @@ def run_inspect(
         except SystemExit as ended:
             if ended.code:
                 raise InputError(f"Inspect exited with status {ended.code}") from ended
+        # Inspect words these in its `sys.excepthook`, which they would never reach.
+        except PrerequisiteError as error:
+            raise InputError(f"Inspect did not start: {Text.from_markup(str(error.message)).plain.strip()}") from error
+        except SilentException as error:
+            raise InputError("Inspect stopped, for the reason that it gave above") from error
+        except asyncio.CancelledError as error:
+            raise KeyboardInterrupt from error
 
     evaluate(monitor, run_eval, rule, batches)
 

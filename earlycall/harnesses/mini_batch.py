@@ -4,6 +4,7 @@ The runner hard-codes its agent class and takes no list of tasks, so some of its
 """
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -61,7 +62,7 @@ class MiniRunner:
         self._monitor = monitor = batches.monitor
         if monitor.is_planned and rollout != "0":
             raise InputError("a plan makes one rollout of each task with mini-swe-agent, so it takes no --rollout")
-        self._options = typer.main.get_command(swebench.app).make_context(_COMMAND, list(arguments)).params
+        self._options = _options_in(arguments)
         self.output = OutputFolder(Path(self._options["output"]))
         self._dataset = swebench.DATASET_MAPPING.get(self._options["subset"], self._options["subset"])
         self._redo = set[str]()
@@ -112,9 +113,13 @@ class MiniRunner:
         if not sys.stderr.isatty():
             datasets.disable_progress_bars()
         selection = {key: options[key] for key in ("filter_spec", "slice_spec", "shuffle")}
-        chosen = swebench.filter_instances(
-            list(datasets.load_dataset(self._dataset, split=options["split"])), **selection
-        )
+        try:
+            offered = list(datasets.load_dataset(self._dataset, split=options["split"]))
+            chosen = swebench.filter_instances(offered, **selection)
+        except (ValueError, re.error) as error:
+            raise InputError(f"cannot choose tasks from {self._dataset}: {error}") from error
+        if not chosen and self._monitor.is_planned:
+            raise InputError(f"--filter and --slice leave none of the {len(offered):,} tasks of {self._dataset}")
         return {instance["instance_id"]: instance for instance in chosen}
 
     def _catch_up(self) -> None:
@@ -207,6 +212,17 @@ class MiniRunner:
         if 0 < total.cost_limit < total.cost or 0 < total.call_limit <= total.n_calls:
             self._stop = "mini-swe-agent has reached its global limit on cost or calls"
         return self._stop is not None
+
+
+def _options_in(arguments: Sequence[str]) -> dict[str, Any]:
+    try:
+        return typer.main.get_command(swebench.app).make_context(_COMMAND, list(arguments)).params
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer's releases keep click's errors in different modules.
+            raise
+        raise InputError(
+            f"mini-swe-agent refuses its arguments: {error.format_message()}. For Inspect or Harbor, give --harness"
+        ) from error
 
 
 @contextmanager

@@ -103,6 +103,31 @@ def test_an_outage_stops_a_check_with_an_error_and_uses_up_no_plan(tmp_path):
     assert not any(run.given_up for run in stored_plan_at(rig.ledger).asked())
 
 
+@pytest.mark.parametrize(
+    ("harness", "slip", "cause"),
+    [
+        (Mini, ["--display", "none"], "give --harness"),
+        (Mini, ["--split", "dev"], "Unknown split"),
+        (Mini, ["--filter", "("], "cannot choose tasks"),
+        (Mini, ["--filter", "z"], "leave none"),
+        (Inspect, ["--model", "openai/gpt-5-mini", "--model-base-url", "http://127.0.0.1:1"], "OPENAI_API_KEY"),
+    ],
+)
+def test_a_slip_in_the_harnesss_arguments_is_no_traceback_and_no_verdict(tmp_path, harness, slip, cause):
+    rig, baseline = harness(tmp_path, TASKS), table(tmp_path / "baseline.csv", {"before": TASKS})
+    status, output = rig.run("none", "--baseline", baseline, "--margin", "0.4", more=slip, OPENAI_API_KEY=None)
+    assert status == 2 and cause in output and "Traceback" not in output, output
+
+
+def test_runs_that_a_harness_left_unmade_are_counted(tmp_path):
+    rig = Inspect(tmp_path, TASKS[:6])
+    rig.arguments.remove("--no-fail-on-error")
+    rig.crash(TASKS[2])
+    assert "Runs left for the same command to make: 3." in rig.run("none")[1]
+    rig.crash()
+    assert "Runs left" not in rig.run("none")[1] and len(rig.finished()) == 6
+
+
 def test_a_plan_is_run_by_one_command_at_a_time(tmp_path):
     rig = Mini(tmp_path, TASKS)
     with FileLock(f"{rig.ledger}.lock"):
