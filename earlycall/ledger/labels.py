@@ -7,7 +7,7 @@ from earlycall.errors import InputError
 from earlycall.ledger.database import is_ledger
 from earlycall.ledger.entry import Entry, Result, Status
 from earlycall.ledger.store import Ledger
-from earlycall.trajectories.agents import agent_among
+from earlycall.trajectories.agents import table_agent
 from earlycall.trajectories.importer.labels import Label, PassRule, read_labels
 from earlycall.trajectories.importer.readers.swe_bench_report import EMPTY_PATCH
 
@@ -33,14 +33,15 @@ def read_agent_labels(
         raise InputError(f"{path} holds no grades: {cause}")
     if problems:
         warnings.append(f"Could not be read: {some_of([str(problem) for problem in problems])}.")
-    agents, wanted = sorted({label.agent for label in labels if label.agent}), chosen or expected
-    if wanted and (found := agent_among(wanted, agents)):
+    names = {label.agent: label.full_agent or label.agent for label in labels if label.agent}
+    agents, wanted = sorted(names), chosen or expected
+    if wanted and (found := table_agent(wanted, names)):
         return [label for label in labels if label.agent in (found, None)]
     if len(agents) > 1 or (agents and chosen):
         remedy = f"choose one with {option}" if option else "give a file with one agent's"
         raise InputError(f"{path} has grades for {some_of(agents, 8)}: {remedy}")
     if agents and expected:
-        mismatch = f"{path.name} grades the agent {agents[0]}, and the ledger's agent is {expected}"
+        mismatch = f"{path.name} grades the agent {names[agents[0]]}, and the ledger's agent is {expected}"
         if all(label.from_table for label in labels):  # A harness's name for an agent is only our guess.
             raise InputError(f"{mismatch}. If they are one agent, use `earlycall grade` with --agent {agents[0]}")
         warnings.append(f"{mismatch}.")

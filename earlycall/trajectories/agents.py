@@ -1,13 +1,15 @@
 """An agent is a scaffold, a model and a reasoning effort."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-_EFFORT_KEYS = ("reasoning_effort", "model_reasoning_effort", "effort", "thinking_level", "thinking")
-_BUDGET_KEYS = ("budget_tokens", "max_thinking_tokens", "thinking_budget", "reasoning_tokens")
+_EFFORT_KEYS = """reasoning_effort model_reasoning_effort effort thinking_level thinking reasoningEffort thinkingLevel
+    REASONING_EFFORT LLM_REASONING_EFFORT CLAUDE_CODE_EFFORT_LEVEL""".split()  # noqa: SIM905
+_BUDGET_KEYS = """budget_tokens max_thinking_tokens thinking_budget reasoning_tokens thinkingBudget
+    MAX_THINKING_TOKENS""".split()  # noqa: SIM905
 _HOLDERS = """reasoning thinking output_config thinking_config model_kwargs completion_kwargs llm_kwargs llm_call_kwargs
-    llm_args extra_body kwargs""".split()  # noqa: SIM905
+    llm_args extra_body kwargs env generation_config generationConfig thinkingConfig""".split()  # noqa: SIM905
 _EFFORT_SUFFIX = re.compile(r"_(none|off|minimal|low|medium|high|xhigh|max|thinking-\d+)$")
 
 
@@ -47,6 +49,17 @@ def agent_among(wanted: str, names: Iterable[str]) -> str | None:
         if fitting := [name for name in names if _means(name.casefold(), wanted.casefold(), is_whole)]:
             return fitting[0] if len(fitting) == 1 else None
     return None
+
+
+def table_agent(wanted: str, full_names: Mapping[str, str]) -> str | None:
+    """As `agent_among`, for names that each have a full one, with a model and an effort that the name leaves out."""
+    if wanted in full_names:
+        return wanted
+    if full := agent_among(wanted, full_names.values()):
+        return next(name for name, other in full_names.items() if other == full)
+    found = agent_among(wanted, full_names)
+    efforts = {match[0] for name in (wanted, full_names.get(found or "", "")) if (match := _EFFORT_SUFFIX.search(name))}
+    return found if len(efforts) < 2 else None
 
 
 def _means(name: str, agent: str, is_whole: bool) -> bool:

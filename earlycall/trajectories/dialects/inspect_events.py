@@ -10,6 +10,9 @@ from earlycall.trajectories.dialects.inspect import from_inspect
 
 Event = dict[str, Any]
 
+OTHER_ROLES = ("grader", "user")
+"""Model roles that are not the agent."""
+
 _SCORING = {"scorer", "scorers"}
 _NOT_THE_AGENT = ("scorer", "environment", "sentinel")
 
@@ -42,7 +45,7 @@ def from_events(sample: dict[str, Any], model: str | None = None) -> EventTransc
         if event.get("event") != "model":
             continue
         following = events[place + 1][0] if place + 1 < len(events) else {}
-        if within & _SCORING or event.get("origin") in _NOT_THE_AGENT or event.get("role") == "grader":
+        if within & _SCORING or event.get("origin") in _NOT_THE_AGENT or event.get("role") in OTHER_ROLES:
             others = add_usage(others, _usage(event))
         elif _reply(event) and (_reply(event).get("id") in kept or _is_turn(event, within, following, model)):
             turns.append(_Turn(event))

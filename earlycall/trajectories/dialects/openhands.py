@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from earlycall.errors import InputError
 from earlycall.trajectories.dialects.chat import (
     Chat,
     add_usage,
@@ -33,6 +34,19 @@ def is_event(record: Any) -> bool:
     is_action = isinstance(record.get("action"), str) and "args" in record
     is_observation = isinstance(record.get("observation"), str) and "content" in record
     return is_action or is_observation or record.get("kind") in _SDK_KINDS
+
+
+def known_events(records: Iterable[Any]) -> list[Event]:
+    """Most other events are bookkeeping, but to pass over a tool call would shorten the run."""
+    events = []
+    for record in records:
+        if is_event(record):
+            events.append(record)
+        elif dig(record, "source") == "agent" and record.get("tool_call_id"):
+            raise InputError(
+                f"it is not a known format: it has events of the kind {as_text(record.get('kind'))[:40]!r}"
+            )
+    return events
 
 
 def flattened(history: Iterable[Any]) -> Iterator[Event]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from earlycall.errors import InputError
+from earlycall.trajectories.dialects.blocks import as_anthropic
 from earlycall.trajectories.dialects.chat import (
     Chat,
     as_example,
@@ -27,15 +28,17 @@ _ITEMS = {f"{tool}_call" for tool in (*_TOOLS.split(), "code_interpreter", "imag
 def from_messages(messages: Iterable[Any]) -> list[Chat]:
     """A conversation in any of the forms. Responses spreads one model call over adjacent items, which are joined."""
     converted: list[Chat] = []
-    in_items = False
+    in_items, last_id = False, None
     for message in messages:
         is_item = is_response_item(message)
+        # Anthropic's SDKs for agents give each block of a reply as a message, under the reply's id.
+        goes_on = is_item or in_items or (last_id and last_id == dig(message, "id"))
         for piece in from_message(message):
-            if (is_item or in_items) and converted and piece["role"] == converted[-1]["role"] == "assistant":
+            if goes_on and converted and piece["role"] == converted[-1]["role"] == "assistant":
                 extend_reply(converted[-1], piece)
             else:
                 converted.append(piece)
-        in_items = is_item
+        in_items, last_id = is_item, dig(message, "id")
     return converted
 
 
@@ -44,7 +47,7 @@ def is_response_item(message: Any) -> bool:
     if kind == "reasoning":
         return any(key in message for key in ("summary", "content", "encrypted_content"))
     if kind == "function_call":
-        return "arguments" in message
+        return "arguments" in message and not message.keys() & {"result", "output"}  # Or it is a tool's span.
     return isinstance(kind, str) and (kind.removesuffix("_output") in _ITEMS or kind == "tool_search_output")
 
 
@@ -66,16 +69,17 @@ def from_message(message: Any) -> list[Chat]:
     if "content" not in message and isinstance(message.get("parts"), list):
         return _from_parts(message)
     role, content = _role(message), message.get("content", message.get("value"))
+    content = list(map(as_anthropic, content)) if isinstance(content, list) else content
     blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
     if role == "assistant":
         is_example = message.get("is_demo") or message.get("example") or message.get("name") == "example_assistant"
         converted = _assistant(message, content, blocks)
         return [as_example(converted) if is_example is True else converted]
+    results = [tool_result(b.get("content"), b.get("tool_use_id")) for b in blocks if b.get("type") == "tool_result"]
     if role == "tool":
-        return [tool_result(content, message.get("tool_call_id"))]
+        return results or [tool_result(content, message.get("tool_call_id"))]
     if role not in ("system", "developer", "user"):
         raise InputError(f"it is not a known format: no model API has a message of the role or type {role[:40]!r}")
-    results = [tool_result(b.get("content"), b.get("tool_use_id")) for b in blocks if b.get("type") == "tool_result"]
     return [*results, said(role, content)] if as_text(content) or not results else results
 
 
@@ -129,7 +133,7 @@ def _from_parts(message: dict[str, Any]) -> list[Chat]:
     texts = [(bool(part.get("thought")), as_text(part.get("text") or part.get("content"))) for part in parts]
     text, thought = (joined(text for kind, text in texts if kind is wanted) for wanted in (False, True))
     if _role(message) == "assistant":
-        return [reply(text, map(_call, calls), thought)]
+        return [reply(text, map(_call, calls), thought, usage_of(_usage(message)))]
     feedback = [tool_result(result.get("response"), result.get("id")) for result in results]
     return [*feedback, said("system" if _role(message) == "system" else "user", text)] if text else feedback
 

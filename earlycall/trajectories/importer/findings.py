@@ -70,6 +70,8 @@ class Totals(NamedTuple):
     """Whether it is kept apart from the calls' own records, and so can hold what they lack."""
     has_subagents: bool = True
     """Whether it covers subagents that have logs of their own."""
+    is_running: bool = False
+    """Whether, in a record that is saved after each call, it covers the earlier calls too."""
 
     def over(self, other: "Totals") -> "Totals":
         """With what it leaves unsaid, or at 0, taken from the other."""
@@ -95,6 +97,14 @@ class Session(NamedTuple):
     """When each step began, in a form that sorts."""
 
 
+class LoggedAgent(NamedTuple):
+    """The model and effort in a trial's log, where its job's settings leave them out."""
+
+    job: Path
+    model: str | None = None
+    effort: str | None = None
+
+
 @dataclass(slots=True)
 class NativeRun:
     """A run, or a piece of one, as its harness recorded it. None marks what the format does not say."""
@@ -108,6 +118,8 @@ class NativeRun:
     """The model's full name, and whatever else may tell two agents of one name apart."""
     is_tagged: bool = False
     """Whether the user named its agent, who gets its setup as a suffix only where it has several."""
+    effort: str | None = None
+    logged: LoggedAgent | None = None
     rollout: str | None = None
     verdict: ReadGrade | None = None
     reward: float | None = None
@@ -141,8 +153,17 @@ class NativeRun:
     def by(self, scaffold: Any, model: Any, effort: str | None = None) -> Self:
         """Name its agent."""
         self.agent, self.plain_agent = agent_name(scaffold, model, effort), agent_name(scaffold, model)
-        self.setup = model if isinstance(model, str) else ""
+        self.setup, self.effort = model if isinstance(model, str) else "", effort
         return self
+
+    def take_agent(self, log: "NativeRun", job: Path) -> None:
+        """Complete a trial's agent from its log."""
+        if self.agent is None:
+            self.agent, self.plain_agent, self.setup = log.agent, log.plain_agent, log.setup
+        elif self.logged is None or self.logged == LoggedAgent(job):
+            self.logged = LoggedAgent(
+                job, None if self.setup else log.setup or None, None if self.effort else log.effort
+            )
 
     def rewarded(self, rewards: dict[str, Any] | None, rule: PassRule) -> Self:
         """Grade it, unless it has a verdict already."""
@@ -176,6 +197,8 @@ class Label:
     """Whether `rollout` is from the user's own column, rather than a harness's epoch or trial."""
     names_model: bool = field(default=False, compare=False)
     """Whether `agent` is only a model's name."""
+    full_agent: str | None = field(default=None, compare=False)
+    """With the model and effort in its table, which `agent` has only where they tell two apart."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,13 @@ from pydantic import Field
 from earlycall.errors import InputError
 from earlycall.trajectories.dialects.chat import dig
 from earlycall.trajectories.importer import findings
-from earlycall.trajectories.importer.agent_naming import folder_name, name_unfinished, split_tagged, table_name
+from earlycall.trajectories.importer.agent_naming import (
+    folder_name,
+    name_by_logs,
+    name_unfinished,
+    split_tagged,
+    table_name,
+)
 from earlycall.trajectories.importer.findings import Found, Label, NativeRun, PassRule, ResultRows, StatedScore
 from earlycall.trajectories.importer.labels import read_labels
 from earlycall.trajectories.importer.matching import Filed, UngradedRun, assign, is_halted, settle
@@ -123,6 +129,7 @@ class Harvest:
         graded |= {task_id.partition("/")[2] for task_id in graded if "/" in task_id}
         sharing = Counter(piece.run.named_by or piece.file for piece in pieces)
         split_tagged(pieces)
+        name_by_logs(pieces)
         name_unfinished(pieces)
         for piece in pieces:
             is_alone = piece.run.named_by is not None or sharing[piece.file] == 1

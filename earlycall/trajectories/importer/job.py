@@ -6,6 +6,7 @@ from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.trajectories.importer import cautions
+from earlycall.trajectories.importer.agent_naming import folder_name
 from earlycall.trajectories.importer.findings import StatedScore
 from earlycall.trajectories.importer.harvest import Harvest, ImportSettings
 from earlycall.trajectories.importer.matching import UngradedRun, is_halted, settle
@@ -108,7 +109,7 @@ class _Writing:
         }
         record: dict[str, Any] = {"task_id": candidate.task_id, "agent": candidate.agent, "rollout": run.rollout}
         record |= {"resolved": verdict.resolved, **{key: value for key, value in extras.items() if value}}
-        formerly = None if self._settings.agent else run.plain_agent
+        formerly = None if self._settings.agent else run.plain_agent or folder_name(candidate.piece.source)
         change = writer.add_run(record | {"messages": messages}, formerly=formerly)
         if change is Change.conflict:
             conflict = f"the folder has this run of {candidate.task_id} with the opposite label: --relabel changes it"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from earlycall.trajectories.agents import agent_among
+from earlycall.trajectories.agents import agent_name, table_agent
 from earlycall.trajectories.importer.findings import Label, NativeRun, ReadGrade, Totals
 from earlycall.trajectories.importer.labels import HALTED
 from earlycall.trajectories.importer.naming import PLAIN_NAMES
@@ -78,9 +78,10 @@ def assign(candidates: list[UngradedRun], labels: list[Filed]) -> list[Filed]:
             below[folder] |= _names(candidate.file.relative_to(folder))
     in_paths = set().union(*below.values())
     unused = []
-    agents_in: dict[Path, set[str]] = defaultdict(set)
+    agents_in: dict[Path, dict[str, str]] = defaultdict(dict)
     for filed in labels:
-        agents_in[filed.file].update(filter(None, [filed.label.agent]))
+        if agent := filed.label.agent:
+            agents_in[filed.file][agent] = filed.label.full_agent or agent
     for filed in _spelled_out(labels, by_task):
         label = filed.label
         runs = [candidate for candidate in by_task.get(label.task_id, ()) if _fits(filed, candidate, agents_in)]
@@ -138,7 +139,7 @@ def _spelled_out(labels: list[Filed], tasks: Iterable[str | None]) -> Iterator[F
             yield filed._replace(label=replace(filed.label, task_id=task), is_implied=True)
 
 
-def _fits(filed: Filed, candidate: UngradedRun, agents_in: dict[Path, set[str]]) -> bool:
+def _fits(filed: Filed, candidate: UngradedRun, agents_in: dict[Path, dict[str, str]]) -> bool:
     label, run = filed.label, candidate.run
     if label.rollout is not None and run.rollout not in (None, label.rollout, label.rollout.rpartition("__")[2]):
         return False
@@ -149,7 +150,8 @@ def _fits(filed: Filed, candidate: UngradedRun, agents_in: dict[Path, set[str]])
     names = agents_in[filed.file]
     if len(names) == 1 and not run.setup and label.names_model:
         return True
-    found = (agent_among(name, names) for name in (candidate.agent, run.agent, run.plain_agent) if name)
+    plain = agent_name(run.plain_agent, None, run.effort)  # Without its effort it would fit any other effort's rows.
+    found = (table_agent(name, names) for name in (candidate.agent, run.agent, plain) if name)
     return next(filter(None, found), None) == label.agent
 
 

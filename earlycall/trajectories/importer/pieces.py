@@ -20,9 +20,15 @@ from earlycall.trajectories.messages import step_bounds
 
 NO_CALL = "the run has no model call"
 ORPHAN = "a subagent's own log, without the run that started it"
-_CALL_NUMBER = re.compile(
-    r"(call|step|turn|episode|request|req|iter|iteration|snapshot|llm|completion|messages|trace)[-_ ]?\d+|\b0\d+", re.I
+_OF_ONE_CALL = re.compile(
+    r"""(call|step|turn|episode|request|req|iter|iteration|snapshot|llm|completion|messages|trace)[-_ ]?\d+
+    | \b0\d+ | (?<=[/\\])\d+(?=(\.\w+|[/\\][^/\\]+)?$)  # A count.
+    | \d{9,}(\.\d+)? | \d{4}-?\d\d-?\d\d[T_ -][\d:._-]*\d  # A time.
+    | chatcmpl-\w+ | [0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}  # An id.
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
+"""The part of a path that may differ between the calls of one run."""
 
 
 @dataclass(slots=True, eq=False)
@@ -115,7 +121,8 @@ class RunParts:
             (p.run for p in reversed(chain) if p.run.verdict and p.run.verdict.resolved is not None), None
         ):
             run.verdict, run.reward = graded.verdict, graded.reward
-        if not (graded and run.stated.is_bill and first.run.stated == run.stated):  # Or each repeats the run's.
+        is_repeated = graded and run.stated.is_bill and first.run.stated == run.stated
+        if not (is_repeated or run.stated.is_running):
             run.stated = run.stated._replace(usage=add_usage(*(piece.run.stated.usage for piece in chain)), calls=None)
         if first.file != last.file:
             run.named_by = Path(os.path.commonpath([first.file, last.file]))
@@ -208,11 +215,11 @@ def _chains(pieces: list[Piece]) -> list[list[Piece]]:
     open_ends: dict[Any, list[list[Piece]]] = defaultdict(list)
     for piece in sorted((p for p in pieces if p.run.inherited is not None and not p.run.skip), key=lambda p: p.steps):
         run, chain = piece.run, chains[piece]
-        is_list = piece.format == "message list"
-        place = _CALL_NUMBER.sub("#", str(piece.file if is_list else piece.file.parent))
+        place = _OF_ONE_CALL.sub("#", str(piece.file if piece.format == "message list" else piece.file.parent))
         group = (piece.format, run.task_id, run.agent, run.rollout, place)
         waiting = open_ends[group, piece.links[0]] if piece.steps else []
-        if earlier := next((other for other in waiting if _agree(other[-1].run, run)), None):
+        fitting = [other for other in waiting if _agree(other[-1].run, run)]
+        if earlier := min(fitting, key=lambda other: other[-1].file.parent != piece.file.parent, default=None):
             waiting.remove(earlier)
             chain = earlier
             chain.append(chains.pop(piece)[0])

@@ -125,21 +125,23 @@ class Scan:
         return _guarded(file, None, "table", result_table.read(file, self._reading, is_given=file in self._given))
 
     def _file(self, origin: Origin, together: dict[Reader, list[Path]]) -> Iterator[Finding]:
-        file, passed_over = origin.file, list[Record]()
+        file, passed_over, has_rows = origin.file, list[Record](), False
         try:
             rest = records(file)
             for record in islice(rest, _LOOK_AHEAD):
                 passed_over.append(record)
                 reader = reader_for(record.value)
                 if (reader is None or reader.yields_to_table) and result_table.is_row(record.value, self._reading):
-                    yield from self._table(file)
-                    return
-                if reader:
+                    has_rows = True  # Or it is a run that crashed, among runs with their steps.
+                elif reader:
                     break
             else:
+                reader = None
+            if has_rows and (reader is None or reader.yields_to_table):
+                yield from self._table(file)
+            elif reader is None:
                 yield _unrecognised(file, passed_over, is_given=file in self._given)
-                return
-            if reader.unit is Unit.folder:
+            elif reader.unit is Unit.folder:
                 together[reader].append(file)
             elif reader.unit is Unit.file:
                 yield from _guarded(file, None, reader.name, reader.read(_events(chain(passed_over, rest)), origin))
@@ -164,6 +166,8 @@ def _record(record: Record, origin: Origin) -> Iterator[Finding]:
     reader = reader_for(record.value)
     if reader and reader.unit is Unit.record:
         yield from _guarded(origin.file, record.line, reader.name, reader.read(record.value, origin))
+        if reader.yields_to_table and (cause := unknown.why_unread([record.value])):  # Only its grade was read.
+            yield _problem(origin.file, record.line, cause)
     else:
         yield _problem(origin.file, record.line, record.fault or "the record holds no run, grade or task")
 

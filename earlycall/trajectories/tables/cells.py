@@ -14,6 +14,7 @@ _EMPTY = frozenset(("", "null", "none", "na", "n/a", "#n/a", "nan", "-", "\N{EN 
 _NUMBER = re.compile(r"(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.'\s])\d{3}(?:(?P=mark)\d{3})*(?!(?P=mark))[.,]\d+")
 """Thousands marks are unambiguous where another mark sets off the fraction."""
+_FRACTION = re.compile(r"(?:[.,](?:\d\d?|\d{4,})|(?<=\b0),\d{3}|\.\d{3})\D*$")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _SERIAL_DAY = re.compile(r"([45]\d{4})([.,]\d+)?")
 """A spreadsheet's count of days, from 2009 to 2064."""
@@ -59,13 +60,19 @@ def parse_grade(column: str, text: str) -> bool | float | None:
     return float(number.replace(",", ".")) * (-1 if text[0] == "-" else 1) / (100 if text[-1] == "%" else 1)
 
 
-def parse_amount(column: str, text: str) -> float | None:
+def has_decimal_commas(amounts: Iterable[str]) -> bool:
+    """What a column's own numbers show: 0,42 can only be read one way, and then so can 2,125."""
+    ends = {match[0][0] for text in amounts if (match := _FRACTION.search(text))}
+    return ends == {","}
+
+
+def parse_amount(column: str, text: str, decimal_comma: bool = False) -> float | None:
     value = text.removeprefix("US").removeprefix("D").removesuffix("USD").strip("$ \N{NO-BREAK SPACE}")
     if is_empty(value):
         return None
     if grouped := _GROUPED.fullmatch(value):
         value = value.replace(grouped["mark"], "")
-    if "," in value and re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
+    if "," in value and not decimal_comma and re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
         raise InputError(f"{column} is {value!r}, which could be thousands or a fraction: write it with no comma")
     if not _NUMBER.fullmatch(value):
         raise InputError(f"{column} is {text[:40]!r}: write a plain number that is not negative, or nothing")

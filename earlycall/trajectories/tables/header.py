@@ -11,17 +11,18 @@ Required = Sequence[str | tuple[str, ...]]
 
 OTHER_NAMES = {
     "task_id": ("instance_id", "task", "task_name", "instance", "sample_id", "problem_id"),
-    "agent": ("agent_name", "scaffold"),
+    "agent": ("agent_name", "scaffold", "agent_id"),
     "model": ("model_name", "model_name_or_path", "model_id", "llm"),
-    "reasoning_effort": ("effort",),
+    "reasoning_effort": ("effort", "reasoning_level", "thinking_level", "thinking_budget"),
     "rollout": ("epoch", "trial", "rollout_id", "repeat", "repetition"),
     "resolved": ("is_resolved", "passed", "pass", "success", "solved", "correct"),
+    "invalidated": ("infra_failure", "error_eval"),
     "steps": ("n_steps", "num_steps", "api_calls"),
     "cost_usd": ("cost", "total_cost", "total_cost_usd"),
     "suite": ("domain", "benchmark", "dataset"),
 }
 """In order of preference."""
-_DESCRIPTIVE = ("date", "category", "suite")
+_DESCRIPTIVE = ("date", "category", "suite", "invalidated")
 
 
 def places_in(header: Sequence[str], required: Required, optional: Sequence[str] = ()) -> dict[str, int] | None:

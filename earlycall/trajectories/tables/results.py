@@ -1,24 +1,29 @@
 """A table of results, as `import`, `grade`, `plan` and `check` all read it."""
 
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.trajectories.agents import agent_name
-from earlycall.trajectories.rewards import as_credit, passes
+from earlycall.trajectories.rewards import TOLERANCE, as_credit, passes
 from earlycall.trajectories.tables import cells
 from earlycall.trajectories.tables.header import Required, places_in
 from earlycall.trajectories.tables.table import Row, Table, open_table
 from earlycall.trajectories.types import Problem
 
-OPTIONAL = ("agent", "model", "reasoning_effort", "rollout", "steps", "cost_usd", "date", "category", "suite")
 _SUMS = ("total", "totals", "grand total", "sum", "average", "mean", "overall")
 _NAMING = ("agent", "model", "reasoning_effort")
+OPTIONAL = (*_NAMING, "rollout", "invalidated", "steps", "cost_usd", "date", "category", "suite")
+
+Naming = tuple[str | None, ...]
+"""A row's cells in the columns that name its agent."""
 
 
 @dataclass(slots=True)
@@ -37,6 +42,8 @@ class ResultRow:
     category: str | None = None
     names_model: bool = False
     """Whether `agent` is only a model's name."""
+    full_agent: str | None = None
+    """With the model and effort that `agent` may leave out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +74,13 @@ def read_results(file: Path, reading: TableReading | None = None) -> tuple[list[
 def results_of(table: Table, file: str, reading: TableReading) -> tuple[list[ResultRow], list[Problem]]:
     if table.sheets > 1 and not all(row.cells.get("agent") or row.cells.get("model") for row in table.rows):
         raise InputError(f"{file} has results on {table.sheets} sheets: give each an agent column, or keep one")
-    agents, grade, shared_ids = _agents(table.rows, reading), _Grader(table, reading), _in_several_suites(table.rows)
+    agents, full_names = (_agents(table, way) for way in (reading, replace(reading, full_names=True)))
+    grade, shared_ids = _Grader(table, reading), _in_several_suites(table.rows)
+    has_commas = cells.has_decimal_commas(row.cells.get("cost_usd", "") for row in table.rows)
     day_first = cells.is_day_first({row.cells.get("date", "") for row in table.rows})
     parsers: dict[str, Callable[[str], Any]] = {
         "steps": cache(partial(cells.parse_count, "steps")),
-        "cost_usd": partial(cells.parse_amount, "cost_usd"),
+        "cost_usd": partial(cells.parse_amount, "cost_usd", decimal_comma=has_commas),
         "date": cache(partial(cells.parse_date, "date", day_first=day_first)),
         "category": cache(partial(cells.parse_name, "category")),
     }
@@ -85,9 +94,9 @@ def results_of(table: Table, file: str, reading: TableReading) -> tuple[list[Res
                 raise InputError(f"the last row, {task_id!r}, sums up the others and is no task")
             if task_id in shared_ids and get("suite"):
                 task_id = f"{get('suite')}/{task_id}"
-            agent = agents[get("agent"), get("model"), get("reasoning_effort")]
+            agent = agents[kind := (get("agent"), get("model"), get("reasoning_effort"))]
             result = ResultRow(row.line, task_id, agent, rollout_of(get("rollout", "")), *grade(row, faults))
-            result.names_model = agent is not None and not get("agent")
+            result.names_model, result.full_agent = agent is not None and not get("agent"), full_names[kind]
         except InputError as error:
             problems.append(Problem(file, row.line, str(error)))
             continue
@@ -111,9 +120,14 @@ class _Grader:
         usual = "reward" if table.places.keys() & {"reward", "resolved"} else "score"
         self._column = reading.reward_key or usual
         self._is_chosen = reading.reward_key is not None or reading.pass_mark != 1
+        if self._mark == 1 and not table.is_stored:
+            is_stated = "resolved" in table.places and not (self._is_chosen and self._column in table.places)
+            self._check_scale(table, "resolved" if is_stated else self._column)
         self._has_scale = self._mark > 1 and any(self._is_over_one(row) for row in table.rows)
 
     def __call__(self, row: Row, faults: list[str]) -> tuple[bool | None, float | None]:
+        if cells.is_flag(row["invalidated"]) and row.flag("invalidated"):
+            return None, None
         stated = self._parse("resolved", row["resolved"])
         try:
             reward = self._parse(self._column, row[self._column])
@@ -138,14 +152,24 @@ class _Grader:
             raise InputError(f"{column} is {reward:g}: write a fraction from 0 to 1, or give --pass-mark")
         return passes(reward, self._mark), as_credit(reward, self._mark)
 
+    def _check_scale(self, table: Table, column: str) -> None:
+        """To keep only the rows at 1 or under would make a pass of 1 point in 100, and lose every true one."""
+        texts = (row.cells.get(column, "") for row in table.rows)
+        numbers = [number for text in texts if cells.is_grade(text) and (number := self._parse(column, text))]
+        if sum(number > 1 + TOLERANCE for number in numbers) > max(1, len(numbers) / 2):
+            remedy = "give the least that passes as --pass-mark, or another column as --reward-key"
+            raise InputError(f"its grades go up to {max(numbers):g}: {remedy}")
+
     def _is_over_one(self, row: Row) -> bool:
         text = row.cells.get("resolved", "")
         return cells.is_grade(text) and (self._parse("resolved", text) or 0) > 1
 
 
-def _agents(rows: list[Row], reading: TableReading) -> dict[tuple[str | None, ...], str | None]:
+def _agents(table: Table, reading: TableReading) -> dict[Naming, str | None]:
     """The agent's name for each combination of the columns that describe it."""
-    kinds = {tuple(map(row.cells.get, _NAMING)) for row in rows}
+    written = Counter(tuple(map(row.cells.get, _NAMING)) for row in table.rows)
+    usual = {kind: kind for kind in written} if table.is_stored else _usual_spellings(written)
+    kinds = set(usual.values())
     models, efforts, providers = (defaultdict[Any, set[str]](set) for _ in range(3))
     for scaffold, model, effort in kinds:
         efforts[scaffold, model].add(effort or "")
@@ -167,7 +191,17 @@ def _agents(rows: list[Row], reading: TableReading) -> dict[tuple[str | None, ..
             return given or None
         return given if given and given.lower().endswith(effort.lower()) else agent_name(given, None, effort.lower())
 
-    return {kind: name(*kind) for kind in kinds}
+    return {kind: name(*usual[kind]) for kind in written}
+
+
+def _usual_spellings(written: Counter[Naming]) -> dict[Naming, Naming]:
+    """Someone who types `GPT-5` once among `gpt-5` means one model."""
+    first: dict[tuple[int, str], str] = {}
+
+    def usual(column: int, text: str | None) -> str | None:
+        return text and first.setdefault((column, unicodedata.normalize("NFKC", text).casefold()), text)
+
+    return {kind: tuple(starmap(usual, enumerate(kind))) for kind, _ in written.most_common()}
 
 
 def _sums_up(table: Table) -> bool:

@@ -152,7 +152,7 @@ def _fill(table: Table, lines: Iterator[Line], required: Required, optional: Seq
 def _from_records(found: Iterable[Record], required: Required, optional: Sequence[str]) -> Table | None:
     """Each record's keys are its header."""
     table, layouts = Table(), dict[tuple[str, ...], dict[str, int] | None]()
-    for number, (line, value, fault) in enumerate(found, 1):
+    for number, (line, value, fault) in enumerate(_unwrapped(found), 1):
         keys = tuple(value) if isinstance(value, dict) else ()
         if keys not in layouts:
             layouts[keys] = places_in(
@@ -164,6 +164,23 @@ def _from_records(found: Iterable[Record], required: Required, optional: Sequenc
         else:
             table.add(Row(line or number, {}, fault or f"the record lacks one of {described(required)}"))
     return table if places_in(list(table.places), required) else None
+
+
+def rows_within(value: Any) -> list[dict[str, Any]]:
+    """The rows under a document's `results`, with the agent that the document names."""
+    rows = value.get("results") if isinstance(value, dict) else None
+    if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)) or places_in(
+        list(value), ["task_id"]
+    ):
+        return []
+    keys = list(value)
+    naming = [keys[place] for place in (places_in(keys, (), ("agent", "model", "reasoning_effort")) or {}).values()]
+    return [{key: value[key] for key in naming} | row for row in rows]
+
+
+def _unwrapped(found: Iterable[Record]) -> Iterator[Record]:
+    for record in found:
+        yield from [Record(record.line, row) for row in rows_within(record.value)] or [record]
 
 
 def _all(required: Required, optional: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from earlycall.errors import InputError
 from earlycall.trajectories.agents import effort_in
 from earlycall.trajectories.dialects.atif import from_atif
-from earlycall.trajectories.dialects.chat import Chat, amount, as_text, bill, billed, dig, marks_halt
+from earlycall.trajectories.dialects.chat import Chat, amount, as_text, bill, billed, dig, marks_halt, replies_in
 from earlycall.trajectories.documents import load
 from earlycall.trajectories.files import READ_ERRORS
 from earlycall.trajectories.importer.findings import NativeRun, Origin, Totals, name_of
@@ -47,11 +47,12 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
     messages = from_atif(_steps(documents), subagent_usage)
     while embedded:  # No step says that it waited for these.
         bill(messages, subagent_usage({"trajectory_id": next(iter(embedded))}))
+    merged = sum(max((amount(step.get("llm_call_count")) or 1) - 1, 0) for step in _steps(documents))
     settings = (dig(record, "agent", "extra"), *record["steps"])
     yield NativeRun(
         messages,
         task_id=name_of(*(dig(record, "extra", key) for key in ("task_id", "instance_id", "task_name"))),
-        stated=_stated(documents),
+        stated=_stated(documents)._replace(calls=len(replies_in(messages)) + merged if merged else None),
         halted=any(marks_halt(dig(document, "extra", "earlycall")) for document in documents),
         parts=tuple(parts[1:]),
     ).by(dig(record, "agent", "name"), dig(record, "agent", "model_name") or _first_model(record), effort_in(*settings))

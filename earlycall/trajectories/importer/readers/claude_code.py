@@ -15,6 +15,8 @@ def recognises(record: dict[str, Any]) -> bool:
     kind = record.get("type")
     if kind == "system":
         return record.get("subtype") == "init" or "sessionId" in record
+    if kind == "result":  # All that `--output-format json` prints. It is a run, and is reported as having no steps.
+        return {"num_turns", "session_id"} <= record.keys()
     return kind in ("user", "assistant") and dig(record, "message", "role") == kind
 
 

@@ -6,11 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from earlycall.errors import InputError
-from earlycall.trajectories.agents import effort_in
+from earlycall.trajectories.agents import agent_name, effort_in
 from earlycall.trajectories.dialects.chat import Chat, add_usage, amount, as_text, dig
 from earlycall.trajectories.documents import load
 from earlycall.trajectories.files import READ_ERRORS
-from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule, ReadGrade, Totals, name_of
+from earlycall.trajectories.importer.findings import (
+    LoggedAgent,
+    NativeRun,
+    Origin,
+    PassRule,
+    ReadGrade,
+    Totals,
+    name_of,
+)
 from earlycall.trajectories.importer.readers import atif
 from earlycall.trajectories.importer.readers.each import MISSHAPEN, AgentsLog, misshapen
 from earlycall.trajectories.importer.readers.harbor_result import (
@@ -40,7 +48,7 @@ def read_trial(folder: Path, rule: PassRule, agents_log: AgentsLog) -> Iterator[
     task, _, rollout = trial.rpartition("__")
     # Harbor shortens the task's name within a trial's name.
     configured = dig(config, "task", "name") or Path(as_text(dig(config, "task", "path"))).name
-    errors = errors_of(result)
+    errors, job = errors_of(result), folder.resolve().parent
     run = NativeRun(
         [],
         task_id=name_of(result.get("task_name"), configured, task, trial),
@@ -54,6 +62,7 @@ def read_trial(folder: Path, rule: PassRule, agents_log: AgentsLog) -> Iterator[
             "steps": amount(dig(config, "agent", "kwargs", "max_turns")),
         },
         is_result=True,
+        logged=LoggedAgent(job),
     )
     _name_agent(run, result if result.get("agent_info") else _finished_alike(folder, config), config)
     if not result and any((folder / name).exists() for name in _RESULTS):
@@ -62,11 +71,14 @@ def read_trial(folder: Path, rule: PassRule, agents_log: AgentsLog) -> Iterator[
         for logs in _log_folders(folder, result):
             if part := _trajectory(logs, rule) or agents_log(logs):
                 _add_part(run, part)
+                run.take_agent(part, job)
     except (InputError, *READ_ERRORS, *MISSHAPEN) as error:
         run.skip = (
             f"the trial's trajectory cannot be read: {error if isinstance(error, READ_ERRORS) else misshapen(error)}"
         )
-    run.stated = Totals(usage_of_trial(result)).over(run.stated)
+    # Terminus also counts an episode that was cut off before its reply.
+    calls = None if errors else amount(dig(result, "agent_result", "metadata", "n_episodes"))
+    run.stated = Totals(usage_of_trial(result), calls).over(run.stated)
     yield run.rewarded(rewards_of(result, folder), rule)
 
 
@@ -79,18 +91,14 @@ def _add_part(run: NativeRun, part: NativeRun) -> None:
     run.messages += new
     run.notes += part.notes
     run.halted = run.halted or part.halted
-    if run.agent is None:
-        run.agent, run.plain_agent, run.setup = part.agent, part.plain_agent, part.setup
-    elif run.agent == run.plain_agent and part.agent != part.plain_agent:  # Only its log tells its effort.
-        run.setup += str(part.agent).removeprefix(str(part.plain_agent))
 
 
 def _name_agent(run: NativeRun, result: dict[str, Any], config: dict[str, Any]) -> None:
     info, settings = result.get("agent_info"), config.get("agent") or dig(result, "config", "agent")
     model = dig(info, "model_info", "name") if info else dig(settings, "model_name")
     if scaffold := dig(info or settings, "name"):
-        run.by(scaffold, model, effort_in(settings))
-        run.setup = as_text(dig(settings, "model_name") or model)
+        run.by(scaffold, model or dig(settings, "model_name"), effort_in(settings))
+        run.plain_agent, run.setup = agent_name(scaffold, model), as_text(dig(settings, "model_name") or model)
 
 
 def _finished_alike(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
@@ -129,7 +137,11 @@ def _log_folders(folder: Path, result: dict[str, Any]) -> list[Path]:
 def _trajectory(logs: Path, rule: PassRule) -> NativeRun | None:
     file = logs / "trajectory.json"
     document = load(file) if file.is_file() else None
-    return next(atif.read(document, Origin(file, rule))) if document and atif.recognises(document) else None
+    return (
+        next(atif.read(document, Origin(file, rule)))
+        if isinstance(document, dict) and atif.recognises(document)
+        else None
+    )
 
 
 def _unrepeated(messages: list[Chat], earlier: list[Chat]) -> list[Chat]:

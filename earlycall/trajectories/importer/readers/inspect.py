@@ -7,9 +7,9 @@ from typing import Any
 
 from earlycall.errors import InputError, MissingExtraError
 from earlycall.trajectories import files
-from earlycall.trajectories.agents import effort_in
+from earlycall.trajectories.agents import agent_name, effort_in
 from earlycall.trajectories.dialects.chat import Chat, add_usage, amount, as_text, billed, dig, marks_halt, usage_of
-from earlycall.trajectories.dialects.inspect_events import from_events
+from earlycall.trajectories.dialects.inspect_events import OTHER_ROLES, from_events
 from earlycall.trajectories.importer.findings import (
     NativeRun,
     Origin,
@@ -72,17 +72,26 @@ def grade_of(sample: dict[str, Any], rule: PassRule) -> tuple[ReadGrade, float |
     if sample.get("error"):
         return ReadGrade(None, "the sample ended in an error"), None
     rewards = _rewards(sample, rule)
-    return rule.judge(rewards), rule.credit(rewards)
+    verdict = rule.judge(rewards)
+    if verdict.resolved is None and any(map(_grader_failed, (sample.get("scores") or {}).values())):
+        verdict = verdict._replace(why_not=f"a model grader gave no verdict, and {verdict.why_not}")
+    return verdict, rule.credit(rewards)
+
+
+def _grader_failed(score: Any) -> bool:
+    """Older releases score this as incorrect."""
+    return as_text(dig(score, "explanation")).startswith("Grade not found in model output")
 
 
 def _run(sample: dict[str, Any], log: dict[str, Any], rule: PassRule) -> NativeRun:
     spec, limit, error = log["eval"], sample.get("limit"), sample.get("error")
+    model = _model(spec)
     notes = [dig(sample, place, "earlycall") for place in ("metadata", "store")]
     notes += [dig(limit, "reason"), dig(limit, "message"), dig(error, "message")]
     notes += [event.get("message") for event in sample.get("events") or () if event.get("event") == "sample_limit"]
     settings = {"messages": "message_limit", "tokens": "token_limit", "seconds": "time_limit", "cost_usd": "cost_limit"}
     logged = {key: sample.get(key) for key in ("messages", "events", "events_data")}
-    transcript = from_events(_attached(logged, sample.get("attachments") or {}), spec.get("model"))
+    transcript = from_events(_attached(logged, sample.get("attachments") or {}), model)
     verdict, reward = grade_of(sample, rule)
     run = NativeRun(
         transcript.messages,
@@ -99,14 +108,23 @@ def _run(sample: dict[str, Any], log: dict[str, Any], rule: PassRule) -> NativeR
             _agents_share(add_usage(*map(usage_of, (sample.get("model_usage") or {}).values())), transcript.others)
         ),
     )
-    effort = effort_in(spec.get("model_generate_config"), spec.get("model_args"), dig(log, "plan", "config"))
-    run.by(as_text(spec.get("solver")).rpartition("/")[2] or "inspect", spec.get("model"), effort)
+    given = (spec.get("model_generate_config"), spec.get("model_args"), dig(log, "plan", "config"))
+    scaffold = as_text(spec.get("solver")).rpartition("/")[2] or "inspect"
+    run.by(scaffold, model, effort_in(*given, spec.get("solver_args"), spec.get("task_args")))
+    run.plain_agent = agent_name(scaffold, spec.get("model"))
     if solvers := [as_text(step.get("solver")) for step in dig(log, "plan", "steps") or ()]:
         run.setup += f" ({', '.join(solvers)})"
     if spec.get("task_id"):  # A retry keeps the task's id, and runs again what failed or was invalidated.
         key = (as_text(spec["task_id"]), run.suite, run.agent, run.task_id, run.rollout)
         run.attempt = RunAttempt(key, as_text(spec.get("created")) + as_text(dig(log, "stats", "started_at")))
     return run
+
+
+def _model(spec: dict[str, Any]) -> Any:
+    """A task may take its agent's model from a role, and have no default one."""
+    roles = {name: dig(role, "model") for name, role in (spec.get("model_roles") or {}).items()}
+    acting = [model for name, model in roles.items() if model and name not in OTHER_ROLES]
+    return acting[0] if acting and spec.get("model") == "none/none" else spec.get("model")
 
 
 def _agents_share(whole: Chat | None, others: Chat | None) -> Chat | None:
@@ -147,7 +165,7 @@ def _rewards(sample: dict[str, Any], rule: PassRule) -> dict[str, Any]:
     """By scorer, or by `scorer.key` where a scorer gives several values."""
     rewards: dict[str, Any] = {}
     for scorer, score in (sample.get("scores") or {}).items():
-        value = dig(score, "value")
+        value = None if _grader_failed(score) else dig(score, "value")
         if isinstance(value, dict):
             rewards |= {key if key == rule.reward_key else f"{scorer}.{key}": _number(v) for key, v in value.items()}
         else:

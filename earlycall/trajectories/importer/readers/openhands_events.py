@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.trajectories.agents import effort_in
 from earlycall.trajectories.dialects.chat import add_usage, dig, usage_of
-from earlycall.trajectories.dialects.openhands import Event, from_events, is_event
+from earlycall.trajectories.dialects.openhands import Event, from_events, is_event, known_events
 from earlycall.trajectories.documents import load, records
 from earlycall.trajectories.files import READ_ERRORS
 from earlycall.trajectories.importer.findings import NativeRun, Origin, Totals
@@ -47,7 +48,9 @@ def run_of(events: list[Event], metrics: Any = None, llm: Any = None) -> NativeR
     so_far = next((event["llm_metrics"] for event in reversed(events) if event.get("llm_metrics")), None)
     models = (dig(event, "tool_call_metadata", "model_response", "model") for event in events)
     run = NativeRun(from_events(events, metrics), stated=totals_of(metrics or so_far))
-    return run.by("openhands", dig(llm, "model") or next(filter(None, models), None), effort_in(llm))
+    priced = (dig(place, key) for place in (metrics, *(dig(metrics, "costs") or ())) for key in ("model_name", "model"))
+    named = (model for model in chain([dig(llm, "model")], models, priced) if model and model != "default")
+    return run.by("openhands", next(named, None), effort_in(llm))
 
 
 def totals_of(metrics: Any) -> Totals:
@@ -61,7 +64,7 @@ def _events(file: Path) -> list[Event]:
     found = list(records(file))
     if broken := next((record for record in found if record.fault), None):
         raise InputError(f"only part of a run: at line {broken.line}, {broken.fault}")
-    return [record.value for record in found if is_event(record.value)]
+    return known_events(record.value for record in found)
 
 
 def _state(file: Path) -> Any:

@@ -1,32 +1,33 @@
 """A line of the `output.jsonl` that an OpenHands evaluation writes: one run, with its events in `history`."""
 
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from earlycall.trajectories.dialects.chat import amount, as_text, dig, said
-from earlycall.trajectories.dialects.openhands import flattened, is_event
+from earlycall.trajectories.dialects.openhands import flattened, is_event, known_events
 from earlycall.trajectories.importer.findings import NativeRun, Origin, ReadGrade, RunAttempt, name_of
 from earlycall.trajectories.importer.readers import swe_bench_report
 from earlycall.trajectories.importer.readers.openhands_events import run_of
 
+_GRADED = 10**6
+"""Ranks above any attempt's own file."""
 _COPY = re.compile(r"(?:\.critic_attempt_(\d+)|(_errors|\.with_completions))?\.jsonl?(\.bak|\.gz|\.zst)*$")
 
 
 def recognises(record: dict[str, Any]) -> bool:
-    history = record.get("history")
-    if isinstance(history, list) and history:
-        return any(map(is_event, flattened(history[:5])))
-    return {"instance_id", "history", "test_result"} <= record.keys()  # The run crashed before its first event.
+    has_crashed = not record.get("history") and {"instance_id", "history", "test_result"} <= record.keys()
+    return has_crashed or bool(_history(record))
 
 
 def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
     metadata, folder = record.get("metadata"), origin.file.parent
-    events = [event for event in flattened(record["history"] or ()) if is_event(event)]
+    events = known_events(flattened(_history(record)))
     run = run_of(events, record.get("metrics"), dig(metadata, "llm_config") or dig(metadata, "llm"))
     if record.get("instruction") and next((m["role"] for m in run.messages if m["role"] != "system"), "") != "user":
         run.messages.insert(0, said("user", record["instruction"]))
+    if run.setup and (scaffold := name_of(dig(metadata, "agent_class"))) not in (None, "CodeActAgent"):
+        run.setup += f" ({scaffold})"
     run.task_id = name_of(record.get("instance_id"), record.get("task_id"))
     run.ended = as_text(record.get("error")).partition("\n")[0].partition(". ")[0]
     run.limits = {"steps": amount(dig(metadata, "max_iterations"))}
@@ -35,9 +36,15 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
         run.parts = (folder / "llm_completions" / run.task_id, folder / "conversations" / f"{run.task_id}.tar.gz")
         # `output.jsonl` has the attempt that was graded. The files beside it have every attempt, or copies.
         name, number, is_copy, is_old = (_COPY.split(origin.file.name) + [None] * 3)[:4]
-        order = int(number) if number else 0 if is_copy or is_old == ".bak" else math.inf
+        graded = _GRADED + (amount(record.get("attempt")) or 0)
+        order = int(number) if number else 0 if is_copy or is_old == ".bak" else graded
         run.attempt = RunAttempt((folder, name, run.task_id), order)
     yield run
+
+
+def _history(record: dict[str, Any]) -> list[Any]:
+    lists = (record[key] for key in ("history", "events", "trajectory") if isinstance(record.get(key), list))
+    return next((events for events in lists if any(map(is_event, flattened(events[:5])))), [])
 
 
 def _grade(run: NativeRun, record: dict[str, Any], origin: Origin) -> None:

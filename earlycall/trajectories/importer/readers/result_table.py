@@ -12,7 +12,7 @@ from earlycall.trajectories.importer.readers import swe_bench_report, unknown
 from earlycall.trajectories.tables import NoHeaderError
 from earlycall.trajectories.tables.delimited import SEPARATORS
 from earlycall.trajectories.tables.results import ResultRow, TableReading, read_results
-from earlycall.trajectories.tables.table import HEADER_WITHIN, OTHER_WORKBOOKS, WORKBOOKS
+from earlycall.trajectories.tables.table import HEADER_WITHIN, OTHER_WORKBOOKS, WORKBOOKS, rows_within
 from earlycall.trajectories.types import Problem
 
 NO_GRADE = "its row in the table has no grade"
@@ -46,6 +46,7 @@ def is_table(file: Path, reading: TableReading) -> bool:
 
 def is_row(record: Any, reading: TableReading) -> bool:
     """Whether a JSON record is a row of results. SWE-bench's reports on one instance say more, and are not."""
+    record = next(iter(rows_within(record)), record)
     if not isinstance(record, dict) or len(record) > 200 or not reading.fits(list(record)):
         return False
     if any(isinstance(record.get(key), list | dict) for key in ("resolved", "task_id", "task")):
@@ -82,6 +83,7 @@ def as_label(row: ResultRow, file: Path) -> Label:
         file=file,
         from_table=True,
         names_model=row.names_model,
+        full_agent=row.full_agent,
     )
 
 

@@ -35,7 +35,9 @@ _DETAILS = """report error error_eval patch_is_None patch_exists patch_successfu
 def recognises(record: dict[str, Any]) -> bool:
     if any(isinstance(record.get(key), list) for key in _PASSED):
         return True
-    return _is_instance(record) or _is_instance(next(iter(record.values()), None)) or _is_line(record)
+    return (
+        _is_flags(record) or _is_instance(record) or _is_instance(next(iter(record.values()), None)) or _is_line(record)
+    )
 
 
 def has_details(record: dict[str, Any]) -> bool:
@@ -52,6 +54,8 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[Label | StatedScore
             yield StatedScore(
                 origin.file, (len(_listed(record, _PASSED)) if resolved is None else resolved) / count, int(count)
             )
+    elif _is_flags(record):
+        yield from (Label(task_id, resolved) for task_id, resolved in record.items())
     elif _is_line(record) or _is_instance(record):
         task_id = name_of(record.get("instance_id"), record.get("task_id")) or task_from_path(origin.file).task_id
         yield of_instance(task_id, record if "resolved" in record else _report_in(record))
@@ -95,6 +99,11 @@ def standing(labels: list[Label]) -> list[Label]:
 
 def _is_instance(report: Any) -> bool:
     return isinstance(report, dict) and isinstance(report.get("resolved"), bool)
+
+
+def _is_flags(record: dict[str, Any]) -> bool:
+    """SWE-bench Pro's `eval_results.json`."""
+    return bool(record) and all("__" in key and isinstance(value, bool) for key, value in record.items())
 
 
 def _is_line(record: dict[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from earlycall.errors import InputError
 from earlycall.trajectories.agents import agent_name, effort_in
-from earlycall.trajectories.dialects.chat import amount, as_text, billed, dig, replies_in
+from earlycall.trajectories.dialects.chat import amount, as_text, billed, dig, replies_in, usage_of
 from earlycall.trajectories.dialects.providers import from_messages
 from earlycall.trajectories.documents import load
 from earlycall.trajectories.importer.findings import NativeRun, Origin, ReadGrade, RunAttempt, Totals, name_of
@@ -93,4 +93,10 @@ def _seen_by_agent(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
             is_greeting = place == 0 and role == "assistant" and not (message.get("usage") or message.get("tool_calls"))
             is_private = message.get("requestor") == "user" or (role == "user" and message.get("tool_calls"))
             if not (is_greeting or is_private):
-                yield message
+                # Its own count has no cached tokens, and the provider's has.
+                raw = dig(message, "raw_data", "usage")
+                yield (
+                    message | {"usage": raw}
+                    if dig(usage_of(raw), "prompt_tokens_details", "cached_tokens")
+                    else message
+                )

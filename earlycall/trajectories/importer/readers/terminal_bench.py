@@ -12,7 +12,15 @@ from earlycall.trajectories.agents import effort_in
 from earlycall.trajectories.dialects.chat import amount, as_text, billed, dig, said
 from earlycall.trajectories.documents import load
 from earlycall.trajectories.files import READ_ERRORS
-from earlycall.trajectories.importer.findings import NativeRun, Origin, PassRule, ReadGrade, RunAttempt, StatedScore
+from earlycall.trajectories.importer.findings import (
+    LoggedAgent,
+    NativeRun,
+    Origin,
+    PassRule,
+    ReadGrade,
+    RunAttempt,
+    StatedScore,
+)
 from earlycall.trajectories.importer.readers.each import AgentsLog, each_run
 from earlycall.trajectories.types import Problem
 
@@ -58,8 +66,7 @@ def read_trial(folder: Path, rule: PassRule, agents_log: AgentsLog) -> Iterator[
         has_prompt = next((message["role"] for message in log.messages if message["role"] != "system"), "") == "user"
         run.messages = log.messages if has_prompt else [said("user", result.get("instruction")), *log.messages]
         run.stated, run.notes, run.halted = log.stated.over(run.stated), log.notes, log.halted
-        if run.agent is None:
-            run.agent, run.plain_agent, run.setup = log.agent, log.plain_agent, log.setup
+        run.take_agent(log, job.resolve())
     yield run
 
 
@@ -81,6 +88,7 @@ def _run(result: dict[str, Any], job: Path, metadata: Any, order: int) -> Native
         ended="" if mode in ("unset", "none") else mode,
         attempt=RunAttempt((job.resolve(), task_id, trial), order),
         is_result=True,
+        logged=LoggedAgent(job.resolve()),
     )
     tokens = billed(result.get("total_input_tokens") or None, None, result.get("total_output_tokens") or None)
     run.stated = run.stated._replace(usage=tokens)

@@ -9,6 +9,7 @@ _LISTS = (
     "trajectory",
     "traj",
     "spans",
+    "trace",
     "resourceSpans",
     "events",
     "history",
