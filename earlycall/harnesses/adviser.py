@@ -61,7 +61,7 @@ class Adviser:
         try:
             found = self._source and self._source.history()
         except InputError as error:
-            raise InputError(f"{error}. A plan needs its history: mend the server, or give --history") from error
+            raise InputError(f"a plan needs the model's history, or else --history: {error}") from error
         if found is None and isinstance(self._model, str | Path) and not self.is_served:
             from earlycall.planning import History
 
