@@ -58,9 +58,11 @@ def check(
         raise InputError(f"{ledger} holds a plan, not a check. It can be the --baseline of a check in another --ledger")
     if not begun and (baseline is None or margin is None):
         raise InputError("a new check needs --baseline PATH and --margin F, such as 0.05 for 5 points")
-    claim_outputs([markdown, junit, json], [ledger, baseline, tasks, *(grades or ()), *(learn_from or ())])
+    inputs = [Path(history), ledger, baseline, tasks, *(learn_from or ())]
+    claim_outputs([markdown, junit, json], [*inputs, *(grades or ())])
     if baseline and baseline.resolve() in {path.resolve() for path in (ledger, *(grades or ()))}:
         raise InputError(f"{baseline} is the baseline, so it cannot also hold this check or its grades")
+    turn.spare(inputs)
     request = options.plan_request(
         history,
         tasks,

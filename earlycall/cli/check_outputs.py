@@ -8,10 +8,14 @@ from earlycall.errors import InputError
 
 def claim_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """Before anything is spent. Emptying them also keeps an earlier verdict from outliving an error."""
+    from earlycall.ledger.database import is_ledger
+
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, outputs):
         if path.resolve() in taken:
             raise InputError(f"{path} is named twice, and would be overwritten")
+        if is_ledger(path):
+            raise InputError(f"{path} is a ledger, and would be overwritten")
         taken.add(path.resolve())
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")

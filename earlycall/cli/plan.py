@@ -48,6 +48,7 @@ def plan(
     from earlycall.reports.plan_status import status_lines
 
     turn = PlanTurn(grades, command, rollout, reward_key, give_up, retry)
+    turn.spare([history, ledger, tasks, *(learn_from or ())])
     request = options.plan_request(
         history,
         tasks,

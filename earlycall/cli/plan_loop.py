@@ -1,7 +1,7 @@
 """What `plan` and `check` do once their plan is open: take grades, then print or run the next batch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +37,15 @@ class PlanTurn:
         if not self.command and (lacking := next((path for path in self.grades or () if not path.exists()), None)):
             raise InputError(f"{lacking} does not exist")
 
+    def spare(self, inputs: Iterable[str | Path | None]) -> None:
+        """Refuse to hand the command, as the place for its grades, a file that the plan reads."""
+        from earlycall.ledger.database import is_ledger
+
+        read = {Path(path).expanduser().resolve() for path in inputs if path}
+        for path in self.grades or ():
+            if self.command and path.resolve() in read and not path.is_dir() and not is_ledger(path):
+                raise InputError(f"{path} is named twice: with --exec, --grades is where the command writes its grades")
+
     @property
     def files(self) -> "GradeFiles":
         return grade_files(self.grades, self.reward_key, 1.0, rollout=self.rollout)
@@ -49,7 +58,8 @@ def take_turn(stored: "StoredPlan", turn: PlanTurn) -> list["RunKey"]:
     if not stored.asked():
         tell(*opening_lines(stored))
     elif not stored.awaited() and not turn.grades and not turn.retry and stored.current().done:
-        tell(f"The plan in {stored.ledger.path} had ended, so nothing is run. Another agent needs another --ledger.")
+        kind, subject = ("check", "change") if stored.options.get("margin") else ("plan", "agent")
+        tell(f"The {kind} in {stored.ledger.path} had ended, so nothing is run. A new {subject} needs a new --ledger.")
     if turn.command:
         _run_to_the_end(stored, turn, turn.command)
         return []
@@ -70,23 +80,37 @@ def _take_grades(stored: "StoredPlan", turn: PlanTurn) -> None:
     if turn.grades:
         from earlycall.ledger.attempts import hand_in
 
-        if not stored.asked():
-            stored.next_batch()  # The draw comes before any result.
+        _draw_first(stored)
         grading = hand_in(stored, turn.files)
         tell(f"New grades recorded: {len(grading.outcomes):,}.", *grading.warnings)
 
 
 def _run_to_the_end(stored: "StoredPlan", turn: PlanTurn, command: str) -> None:
     from earlycall.ledger.command import BatchCommand
+    from earlycall.ledger.database import is_ledger
+    from earlycall.ledger.plan_grading import record_plan_grades
     from earlycall.reports.plan_status import batch_line
 
-    runner = BatchCommand(stored, turn.files, tell)
+    # A ledger holds runs to reuse. Taken as the place for grades, it would be overwritten.
+    ledgers = [path for path in turn.grades or () if is_ledger(path)]
+    outputs = [path for path in turn.grades or () if path not in ledgers]
+    runner = BatchCommand(stored, replace(turn, grades=outputs).files, tell)
     with runner.in_charge():
+        if ledgers:
+            _draw_first(stored)
+            grading = record_plan_grades(stored, replace(turn, grades=ledgers).files)
+            tell(f"Grades reused: {len(grading.outcomes):,}.", *grading.warnings)
         _review_ungraded(stored, turn)
         while batch := stored.next_batch():
             tell(batch_line(stored, batch))
             stored.ledger.database.require_writable()
             runner.run(command, batch, _batch_text(stored, batch))
+
+
+def _draw_first(stored: "StoredPlan") -> None:
+    """The draw comes before any result."""
+    if not stored.asked():
+        stored.next_batch()
 
 
 def _review_ungraded(stored: "StoredPlan", turn: PlanTurn) -> None:

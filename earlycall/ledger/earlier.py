@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from earlycall.errors import InputError
@@ -26,6 +27,8 @@ class Earlier:
     plan: "Plan | None" = None
     """The plan that chose those runs."""
     warnings: list[str] = field(default_factory=list)
+    begun: list[str] = field(default_factory=list)
+    """A ledger's tasks, with those that were halted or never graded."""
 
     @property
     def rewards(self) -> dict[RunKey, float]:
@@ -33,20 +36,33 @@ class Earlier:
 
     @property
     def tasks(self) -> list[str]:
-        """Those that it set out to score, whether or not it ran them."""
+        """Those that it has a score for: its plan's, or else the graded ones."""
         return list(dict.fromkeys(task_id for task_id, _ in (self.plan.runs if self.plan else self.rewards)))
+
+    @property
+    def all_tasks(self) -> list[str]:
+        return self.tasks if self.plan or not self.begun else self.begun
 
     @property
     def categories(self) -> dict[str, str]:
         planned = self.plan.planned_runs() if self.plan else []
         return {run.task_id: run.category for runs in (planned, self.outcomes) for run in runs if run.category}
 
+    @property
+    def run_cost_usd(self) -> float | None:
+        costs = [outcome.cost_usd for outcome in self.outcomes if outcome.cost_usd is not None]
+        if not any(costs):
+            return None
+        if self.plan and (full := self.plan.score().full_cost_usd):  # Its own runs were the cheap ones.
+            return full / len(self.plan.runs)
+        return fmean(costs)
+
     def by_pass_mark(self, mark: float) -> "Earlier":
         """With each partial credit turned into a pass or a failure."""
         if all(outcome.reward in (None, 0, 1) for outcome in self.outcomes):
             return self
         judged = [o if o.reward is None else replace(o, resolved=o.reward >= mark, reward=None) for o in self.outcomes]
-        return Earlier(judged, None, self.warnings)
+        return Earlier(judged, None, self.warnings, self.all_tasks)
 
 
 def read_earlier(path: Path, rule: "PassRule", agent: str | None = None, option: str = "--agent") -> Earlier:
@@ -67,6 +83,7 @@ def _from_ledger(ledger: Ledger) -> Earlier:
         if e.resolved is not None
     ]
     earlier = Earlier(outcomes, stored.current() if stored else None)
+    earlier.begun = list(dict.fromkeys(entry.task_id for entry in entries))
     if not stored and (halted := sum(entry.status is Status.HALTED for entry in entries)):
         earlier.warnings.append(f"Halted in {ledger.path.name}, so left out for want of a real grade: {halted:,} runs.")
     return earlier

@@ -87,7 +87,11 @@ def open_plan(path: Path | str, request: PlanRequest, warn: Callable[[str], None
     """Start or resume. A request that cannot work, or that contradicts the ledger's, is refused and writes nothing."""
     if request.attempts is not None and request.attempts < 1:
         raise InputError(f"--attempts is {request.attempts}: give 1 or more")
+    file = Path(path).expanduser()
+    has_runs = is_ledger(file) and Ledger(file).entries()  # First, as another process may begin the plan meanwhile.
     stored = stored_plan_at(path)
+    if stored is None and has_runs:  # Before it is opened to write, which migrates an earlier release's ledger.
+        raise InputError(f"{file} holds runs that were made with no plan: give a new --ledger")
     if stored is None and not request.has_goal:
         raise InputError(f"{path} holds no plan yet: start one with --budget, --share or --precision")
     if stored:
@@ -126,6 +130,8 @@ class _Inputs:
         if not 1 <= (rollouts := given.pop("rollouts")) <= MAX_ROLLOUTS:
             raise InputError(f"--rollouts is {rollouts}: give a number from 1 to {MAX_ROLLOUTS:,}")
         given.pop("pass_mark", None)
+        if baseline:  # The same agent's price is a better guess than the median agent's.
+            given.setdefault("run_cost_usd", baseline.run_cost_usd)
         tasks = self._tasks()
         history = self.history
         for number, related in enumerate(self.related, 1):  # Last week's checkpoint often has this week's name.
@@ -213,7 +219,7 @@ class _Inputs:
         return [self._earlier(source, option="") for source in self.request.learn_from]
 
     def _tasks(self) -> Sequence[str]:
-        request, known = self.request, self.last_ledger.tasks if self.last_ledger else self.history.tasks
+        request, known = self.request, self.last_ledger.all_tasks if self.last_ledger else self.history.tasks
         tasks = request.tasks if request.runs is None else list(dict.fromkeys(task_id for task_id, _ in request.runs))
         if tasks is None and self.baseline:
             tasks = self.baseline.tasks
