@@ -9,7 +9,7 @@ from typing import Self
 from earlycall.ledger.labels import some_of
 from earlycall.ledger.stored_plan import StoredPlan
 from earlycall.planning import CategoryDrop, CheckFindings, Flip, PlannedRun, PlanScore
-from earlycall.reports.plan_status import spending, ungraded_lines
+from earlycall.reports.plan_status import has_ended, spending, ungraded_lines
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
 _NAMED = 12
@@ -32,7 +32,7 @@ class CheckReport:
     def of(cls, stored: StoredPlan) -> Self:
         """There is a verdict only between batches, as the error rates are for those looks."""
         plan, about = stored.current(), stored.ledger.about()
-        done = not stored.awaited() and plan.done
+        done = not stored.awaited() and has_ended(plan)
         findings = plan.findings() if done else replace(plan.findings(), verdict="undecided")
         runs = [run for run in plan.planned_runs() if run.status != "unasked"]
         baseline = stored.options.get("baseline_name")
@@ -64,7 +64,7 @@ class CheckReport:
         interval = f"95% interval {100 * found.low:+.1f} to {100 * found.high:+.1f}"
         return [
             f"Change: {100 * found.change:+.1f} points ({interval}), from the baseline's {found.baseline_score:.1%}.",
-            spending(self.score),
+            spending(self.score, self.runs),
         ]
 
     @property

@@ -27,7 +27,8 @@ class Comparable(Protocol):
     def by_task(self) -> dict[str, TaskScore]: ...
 
     @property
-    def has_ungraded(self) -> bool: ...
+    def ungraded_runs(self) -> float:
+        """How many runs of a full pass those with no grade stand for."""
 
     def score_on(self, tasks: Collection[str]) -> Estimate: ...
 
@@ -50,12 +51,12 @@ def difference(
     tasks: tuple[list[TaskScore], list[TaskScore]],
     comparisons: int = 1,
     *,
-    bounded: bool = False,
+    ungraded: float = 0.0,
 ) -> Difference:
     """The interval covers the unseen runs, and the luck of the runs and of which tasks were set.
 
-    With several `comparisons`, it is widened so that all of them hold together at 95%. A score is `bounded` if its
-    interval has the worst case of ungraded runs, which is no noise that averages out.
+    With several `comparisons`, it is widened so that all of them hold together at 95%. `ungraded` is how far runs with
+    no grade could move the two scores, which is no noise that averages out.
     """
     (one, other), reach = scores, float(ndtri(1 - 0.025 / comparisons))
     luck, gap = _luck(*tasks, reach), one.estimate - other.estimate
@@ -63,10 +64,11 @@ def difference(
         (one.estimate - one.low, other.high - other.estimate),
         (one.high - one.estimate, other.estimate - other.low),
     )
-    if bounded:
-        down, up = (luck + sum(ends) * reach / NORMAL_95 for ends in (below, above))
-    else:
-        down, up = (math.hypot(luck, math.hypot(*ends) * reach / NORMAL_95) for ends in (below, above))
+    widening = reach / NORMAL_95
+    down, up = (
+        min(math.hypot(luck, math.hypot(*ends) * widening) + ungraded, luck + sum(ends) * widening)
+        for ends in (below, above)
+    )
     return Difference(gap, max(gap - down, -1.0), min(gap + up, 1.0), len(tasks[0]), one.estimate, other.estimate)
 
 

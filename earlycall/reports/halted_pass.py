@@ -17,7 +17,7 @@ class HaltedPass:
         self._unseen = unseen = UnseenRuns(records)
         self._by_reward, self._categories = by_reward, np.array([record.category or "" for record in records])
         self._sizes, self._everything = np.bincount(unseen.task_of), np.ones(len(records), bool)
-        self.has_ungraded = bool(unseen.pending.any())
+        self.ungraded_runs = float(unseen.pending.sum())
         credit = np.array([record.reward if by_reward else None for record in records], float)
         self._rewards = np.where(np.isnan(credit), unseen.grades, credit)
         earned = [self._rewards[unseen.grades == outcome] for outcome in (0, 1)]

@@ -1,11 +1,14 @@
 """Where a plan stands, in a few lines for the terminal."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 
+from earlycall.errors import InputError
 from earlycall.ledger.entry import RunKey
 from earlycall.ledger.stored_plan import StoredPlan
-from earlycall.planning import Plan, PlanScore
+from earlycall.planning import Plan, PlannedRun, PlanScore
+from earlycall.reports.wording import dollars, guessed
 
 _SHARES = (0.1, 0.25, 0.5)
 _NAMED = 20
@@ -16,10 +19,11 @@ def opening_lines(stored: StoredPlan) -> list[str]:
     if plan.margin is None:
         return [f"New plan in {stored.ledger.path}.", *forecast_lines(plan)]
     [full] = plan.forecast([1.0])
-    price = f", about ${full.cost_usd:,.2f}" if full.cost_usd else ""
+    price = f", about {dollars(full.cost_usd)}" if full.cost_usd else ""
     return [
         f"New check in {stored.ledger.path}, for a drop of {100 * plan.margin:g} points.",
         f"A full pass is {_runs(len(plan.runs))}{price}. The check stops as soon as its verdict is clear.",
+        *_costs_needed(plan, full.cost_usd),
     ]
 
 
@@ -28,30 +32,45 @@ def forecast_lines(plan: Plan) -> list[str]:
     limits = [plan.share or 1.0]
     if plan.budget_usd and full.cost_usd:
         limits.append(plan.budget_usd / full.cost_usd)
+    if precision := plan.precision:
+        percents = range(1, 101)
+        enough = bisect_left(percents, True, key=lambda n: plan.forecast([n / 100])[0].half_width <= precision)
+        limits.append((enough + 1) / 100)
     own = min(limits)
     lines = [
         f"A full pass is {_runs(len(plan.runs))}. Earlier agents in history: {plan.history.agent_count:,}. Forecast:",
         "  Share   Runs   Dollars   95% interval",
     ]
     for row in [*plan.forecast(sorted({*_SHARES, own} - {1.0})), full]:
-        dollars = (
-            "-" if row.cost_usd is None else f"{row.cost_usd:,.0f}" if row.cost_usd >= 10 else f"{row.cost_usd:.2f}"
-        )
+        price = "-" if row.cost_usd is None else f"{row.cost_usd:,.{0 if row.cost_usd >= 10 else 2}f}"
         width = "exact" if row is full else f"+/- {100 * row.half_width:.1f} points"
         mark = "   <- your limit" if row.share == own < 1 else ""
-        lines.append(f"  {row.share:5.0%} {row.runs:6,} {dollars:>9}   {width}{mark}")
+        lines.append(f"  {row.share:5.0%} {row.runs:6,} {price:>9}   {width}{mark}")
     if full.cost_usd:
         lines.append(
-            f"Dollars assume ${full.cost_usd / len(plan.runs):.2f} a run (--run-cost) until costs are reported."
+            f"Dollars assume {dollars(full.cost_usd / len(plan.runs))} a run (--run-cost) until costs are reported."
         )
-    return lines
+    return [*lines, *_costs_needed(plan, full.cost_usd)]
+
+
+def _costs_needed(plan: Plan, full_usd: float | None) -> list[str]:
+    if not plan.budget_usd or full_usd is not None:
+        return []
+    return ["History has no costs, so --budget needs a cost_usd with each grade. If you have none, use --share."]
+
+
+def has_ended(plan: Plan) -> bool:
+    try:
+        return plan.done
+    except InputError:  # It cannot go on, for want of costs. Its results can still be shown.
+        return False
 
 
 def batch_line(stored: StoredPlan, batch: Sequence[RunKey]) -> str:
     plan, asked = stored.current(), stored.asked()
     size = sum(run.batch == asked[-1].batch for run in asked)
     costs = [plan.run(*run).expected_cost_usd for run in batch]
-    price = "" if None in costs else f", about ${sum(cost or 0 for cost in costs):,.2f}"
+    price = "" if None in costs else f", about {dollars(sum(cost or 0 for cost in costs))}"
     runs = _runs(len(batch)) if len(batch) == size else f"{_runs(len(batch))} still to grade"
     return f"Batch {asked[-1].batch}: {runs}{price}."
 
@@ -63,19 +82,21 @@ def status_lines(stored: StoredPlan) -> list[str]:
     if score.graded or score.halted:
         interval = f"95% interval {score.low:.1%} to {score.high:.1%}"
         interval = "every run graded" if score.graded == score.runs else interval
-        lines += [f"{'Done. Score' if done else 'So far'}: {score.estimate:.1%} ({interval}).", spending(score)]
-        lines += score.warnings
+        lines += [f"{'Done. Score' if done else 'So far'}: {score.estimate:.1%} ({interval})."]
+        lines += [spending(score, plan.planned_runs()), *score.warnings]
     elif done:
         lines.append("Done, with no score: no run was graded.")
     return [*lines, *ungraded_lines(stored)]
 
 
-def spending(score: PlanScore) -> str:
+def spending(score: PlanScore, runs: Sequence[PlannedRun]) -> str:
     made = f"Made {score.graded + score.halted:,} of {_runs(score.runs)}"
     if score.spent_usd is None or score.full_cost_usd is None:
         return f"{made}."
-    full = f"about ${score.full_cost_usd:,.2f} for a full pass"
-    return f"{made} for ${score.spent_usd:,.2f}: {score.spent_share:.0%} of {full}."
+    made += f" for {dollars(score.spent_usd)}"
+    if score.graded < score.runs:
+        made += f": {score.spent_share:.0%} of about {dollars(score.full_cost_usd)} for a full pass"
+    return f"{made}.{guessed(score.spent_usd, sum(run.cost_usd or 0 for run in runs))}"
 
 
 def ungraded_lines(stored: StoredPlan) -> list[str]:

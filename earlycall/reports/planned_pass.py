@@ -20,7 +20,7 @@ _ROLLOUT_LIKENESS = 0.4
 class PlannedPass:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.score = plan, plan.score()
-        self.has_ungraded = bool(self.score.ungraded)
+        self.ungraded_runs = sum(1 / plan.run(*run).chance for run in self.score.ungraded)
         self._runs_of = defaultdict[str, list[PlannedRun]](list)
         for run in plan.planned_runs():
             self._runs_of[run.task_id].append(run)

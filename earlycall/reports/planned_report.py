@@ -2,6 +2,7 @@
 
 from statistics import fmean
 
+from earlycall.errors import InputError
 from earlycall.ledger.labels import some_of
 from earlycall.ledger.stored_plan import StoredPlan
 from earlycall.planning import Plan, PlanScore
@@ -23,8 +24,12 @@ def report_planned(facts: LedgerFacts, stored: StoredPlan) -> tuple[AgentReport,
         outcomes = rewards.with_outcomes({e.key: e.resolved for e in facts.entries if e.resolved is not None})
     found, summary = rewards.score, _summary(plan, rewards.score)
     saved = Savings.of(cost_usd=_saved_usd(summary))
+    fields = facts.report_fields(outcomes, rewards, rewards)
+    categories = {run.task_id: run.category for run in plan.planned_runs()}
+    for row in fields["runs"]:
+        row.category = row.category or categories.get(row.task_id)
     return AgentReport(
-        **facts.report_fields(outcomes, rewards, rewards),
+        **fields,
         score=_score(found, [entry.earned for entry in facts.entries if entry.earned is not None]),
         plan=summary,
         check=None if plan.margin is None else _check(stored),
@@ -61,7 +66,7 @@ def _summary(plan: Plan, found: PlanScore) -> PlanSummary:
     return PlanSummary(
         runs=found.runs,
         batches=plan.batches,
-        done=plan.done or not Plan.restore(plan.state(), plan.history).next_batch(),  # A last round may draw nothing.
+        done=_is_done(plan),
         share=plan.share,
         budget_usd=plan.budget_usd,
         precision=plan.precision,
@@ -70,6 +75,13 @@ def _summary(plan: Plan, found: PlanScore) -> PlanSummary:
         full_cost_usd=full,
         ungraded=found.ungraded,
     )
+
+
+def _is_done(plan: Plan) -> bool:
+    try:  # A last round may draw nothing.
+        return plan.done or not Plan.restore(plan.state(), plan.history).next_batch()
+    except InputError:  # It cannot go on, for want of costs.
+        return False
 
 
 def _saved_usd(plan: PlanSummary) -> Estimate | None:
@@ -81,7 +93,7 @@ def _saved_usd(plan: PlanSummary) -> Estimate | None:
 
 def _check(stored: StoredPlan) -> CheckSummary:
     check = CheckReport.of(stored)
-    told_elsewhere = {spending(check.score), *check.ungraded}
+    told_elsewhere = {spending(check.score, check.runs), *check.ungraded}
     lines = [line for line in check.lines() if line not in told_elsewhere]
     return CheckSummary(baseline=check.baseline, findings=check.findings, lines=[*lines, check.terms])
 
@@ -89,7 +101,8 @@ def _check(stored: StoredPlan) -> CheckSummary:
 def _warnings(facts: LedgerFacts, plan: Plan, summary: PlanSummary) -> list[str]:
     found = []
     if not summary.done:
-        found.append("The plan has more runs to make. The score is of the whole benchmark, from the results so far.")
+        so_far = " The score is of the whole benchmark, from the results so far." if facts.entries else ""
+        found.append(f"The plan has more runs to make.{so_far}")
     if summary.ungraded:
         repeated = len({task_id for task_id, _ in plan.runs}) < len(plan.runs)
         names = [f"{task_id} (rollout {rollout})" if repeated else task_id for task_id, rollout in summary.ungraded]

@@ -11,7 +11,10 @@ from earlycall.trajectories.task_ids import match_tasks
 
 
 class Field:
-    def __init__(self, agents: Sequence[Comparable]) -> None:
+    """`places` are the agents' own in the report, if it has others too."""
+
+    def __init__(self, agents: Sequence[Comparable], places: Sequence[int] | None = None) -> None:
+        self._places = places or range(len(agents))
         spellings = [match_tasks(agents[0].by_task, agent.by_task) for agent in agents]
         shared = sorted(set.intersection(*map(set, spellings)))
         if len(shared) < 2:
@@ -21,9 +24,12 @@ class Field:
             [agent.by_task[task] for task in tasks] for agent, tasks in zip(agents, self._tasks, strict=True)
         ]
         self._scores = [agent.score_on(tasks) for agent, tasks in zip(agents, self._tasks, strict=True)]
-        self._has_ungraded = [agent.has_ungraded for agent in agents]
-        places = list(combinations(range(len(agents)), 2))
-        self.pairs = [self._compare(first, second, len(places)) for first, second in places]
+        self._ungraded = [
+            agent.ungraded_runs / sum(task.runs for task in tasks)
+            for agent, tasks in zip(agents, self._by_task, strict=True)
+        ]
+        pairs = list(combinations(range(len(agents)), 2))
+        self.pairs = [self._compare(first, second, len(pairs)) for first, second in pairs]
 
     def ranking(self) -> list[Rank]:
         wins = [
@@ -39,14 +45,14 @@ class Field:
                 best_rank=1 + sum(loser == place for _, loser in wins),
                 worst_rank=len(self._scores) - sum(winner == place for winner, _ in wins),
             )
-            for place, score in enumerate(self._scores)
+            for place, score in zip(self._places, self._scores, strict=True)
         ]
         return sorted(ranks, key=lambda one: one.rank)
 
     def _compare(self, first: int, second: int, comparisons: int) -> AgentComparison:
         tasks = self._by_task[first], self._by_task[second]
-        bounded = self._has_ungraded[first] or self._has_ungraded[second]
-        gap = difference((self._scores[first], self._scores[second]), tasks, comparisons, bounded=bounded)
+        ungraded = self._ungraded[first] + self._ungraded[second]
+        gap = difference((self._scores[first], self._scores[second]), tasks, comparisons, ungraded=ungraded)
         better: Literal["first", "second"] | None = "first" if gap.low > 0 else "second" if gap.high < 0 else None
         graded = [
             TaskGap(task_id=task_id, first=one.graded_mean, second=other.graded_mean)
@@ -57,8 +63,8 @@ class Field:
             (t for t in graded if abs(t.first - t.second) > 1e-9), key=lambda t: -abs(t.first - t.second)
         )
         return AgentComparison(
-            first=first,
-            second=second,
+            first=self._places[first],
+            second=self._places[second],
             difference=gap,
             better=better,
             graded_in_both=len(graded),

@@ -20,10 +20,25 @@ def build_report(sources: Sequence[tuple[Ledger, GradeFiles]], *, by_reward: boo
     agents, passes = zip(*(_report(facts, by_reward) for facts in ledgers), strict=True)
     if len(agents) == 1:
         return Report(agents=list(agents))
-    field = Field(passes)
+    _warn_of_unlike_measures(ledgers, agents, by_reward)
     if len(agents) == 2:
-        return Report(agents=list(agents), comparison=field.pairs[0])
+        return Report(agents=list(agents), comparison=Field(passes).pairs[0])
+    scored = [place for place, agent in enumerate(agents) if agent.has_score]
+    if len(scored) < 2:
+        return Report(agents=list(agents))
+    field = Field([passes[place] for place in scored], scored)
     return Report(agents=list(agents), ranking=field.ranking(), pairs=field.pairs)
+
+
+def _warn_of_unlike_measures(ledgers: Sequence[LedgerFacts], agents: Sequence[AgentReport], by_reward: bool) -> None:
+    """A plan with a pass mark keeps no partial credit, so it cannot be scored in the others' way."""
+    marks = [facts.stored_plan.options.get("pass_mark") if facts.stored_plan else None for facts in ledgers]
+    for mark, agent in zip(marks, agents, strict=True):
+        if mark is not None and (by_reward or len(set(marks) - {None}) > 1):
+            agent.warnings.append(
+                f"This score is the share of runs with a reward of at least {mark:g}, and not every ledger's is. "
+                "A difference may come from that."
+            )
 
 
 def _report(facts: LedgerFacts, by_reward: bool) -> tuple[AgentReport, ScoredPass]:

@@ -27,6 +27,13 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 0.01 or not amount else f"${amount:.4f}"
 
 
+def guessed(spent_usd: float, reported_usd: float | None) -> str:
+    """A plan charges runs with no reported cost at what it expected of them."""
+    if not reported_usd or spent_usd - reported_usd < 0.005:
+        return ""
+    return f" Reported costs are {dollars(reported_usd)}, and the rest is a guess for runs with none."
+
+
 def measure_name(agent: AgentReport) -> str:
     return "mean reward" if agent.measure == "reward" else "resolved"
 
@@ -55,10 +62,10 @@ def how_scored(agent: AgentReport) -> str | None:
     if not agent.has_score or span(score) == "exact":
         return None
     if agent.plan:
+        mean = f", so it can differ from the mean of the {score.graded:,} graded ones ({score.plain:.1%})"
         return (
-            f"The score is an estimate for all {counted(agent.plan.runs, 'run')} of a full pass. The plan favours "
-            f"doubtful, cheap runs and allows for that, so the mean of the {score.graded:,} graded ones "
-            f"({score.plain:.1%}) is not the score."
+            f"The score is an estimate for all {counted(agent.plan.runs, 'run')} of a full pass. It allows for each "
+            f"run's chance of being picked{mean if score.graded else ''}."
         )
     earned = sum((run.reward if agent.measure == "reward" else run.resolved) or 0 for run in agent.runs) / runs
     unseen = " and ".join(f"{n:,} {kind}" for n, kind in ((score.halted, "halted"), (score.pending, "ungraded")) if n)
@@ -80,16 +87,21 @@ def spending(agent: AgentReport) -> str | None:
     return (
         f"Spent {dollars(plan.spent_usd)}: {plan.spent_share:.0%} of a full pass, "
         f"which would have cost {'' if full.exact else 'about '}{dollars(full.estimate)}{doubt}."
+        f"{guessed(plan.spent_usd, agent.spent.cost_usd)}"
     )
 
 
 def verdict(report: Report) -> str | None:
+    if len(report.agents) > 2 and not report.ranking:
+        return "There is nothing to compare until two have a score."
     if report.ranking:
         real = sum(bool(pair.better) for pair in report.pairs)
+        unranked = [name for name, one in zip(distinct_names(report), report.agents, strict=True) if not one.has_score]
         return (
-            f"{real} of the {len(report.pairs)} differences {'is' if real == 1 else 'are'} real, allowing for their "
-            f"number. All agents are scored on the {report.pairs[0].difference.shared_tasks:,} tasks that they share."
-        )
+            f"{real} of the {counted(len(report.pairs), 'difference')} {'is' if real == 1 else 'are'} real, allowing "
+            f"for their number. All agents are scored on the {report.pairs[0].difference.shared_tasks:,} tasks that "
+            "they share."
+        ) + (f" Left out, with no score yet: {', '.join(unranked)}." if unranked else "")
     if not (pair := report.comparison):
         return None
     if not all(agent.has_score for agent in report.agents):

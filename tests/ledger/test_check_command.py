@@ -199,3 +199,16 @@ def test_through_the_real_inspect(tmp_path, monkeypatch):
     assert "Category geometry dropped" in broken.err
     assert [drop.category for drop in stored("broken.db").current().findings().categories] == ["geometry"]
     assert "- `geometry`:" in Path("summary.md").read_text()
+
+
+@pytest.mark.parametrize("victim", ["history.csv", "main.db"])
+def test_an_output_never_overwrites_the_history_or_a_ledger(victim):
+    call("plan", "history.csv", "--ledger", "main.db", "--share", 0.3)
+    before = Path(victim).read_bytes()
+    assert call(*CHECK, "--json", victim).status == 2
+    assert Path(victim).read_bytes() == before
+
+
+def test_a_check_is_priced_from_its_baseline():
+    table("before.csv", "task_id,resolved,cost_usd", [(*row, 3) for row in BEFORE.items()])
+    assert "A full pass is 200 runs, about $600.00." in call(*CHECK).err

@@ -176,3 +176,31 @@ def test_an_interrupt_is_no_verdict_and_loses_nothing():
             os.killpg(worker.pid, signal.SIGKILL)
     assert call(*check, "--exec", command).status == 0
     assert_each_paid_run_is_recorded_once()
+
+
+def test_an_earlier_ledger_given_as_grades_is_reused_and_not_written_to():
+    call("plan", "history.csv", "--ledger", "old.db", "--share", 0.15, "--exec", lookup_command(TRUTH))
+    before = earned("old.db")
+    assert call(*PLAN, "--grades", "old.db", "--exec", lookup_command(TRUTH)).status == 0
+    assert earned("old.db") == before and len(earned()) > len(before)
+    assert_each_paid_run_is_recorded_once()
+
+
+def test_a_file_that_the_plan_reads_is_not_given_to_the_command_to_write():
+    called = call(*PLAN, "--grades", "history.csv", "--exec", lookup_command(TRUTH))
+    assert (called.status, "named twice" in called.err, paid()) == (1, True, [])
+
+
+def test_a_budget_with_no_costs_is_warned_of_first_and_its_runs_are_not_lost():
+    Path("tasks.txt").write_text("\n".join(TASKS))
+    command = """(echo task_id,resolved; sed 's/$/,1/' "$EARLYCALL_TASKS") > "$EARLYCALL_GRADES" """
+    called = call("plan", "none", "--tasks", "tasks.txt", "--ledger", "plan.db", "--budget", 20, "--exec", command)
+    assert called.status == 1 and "--budget needs a cost_usd" in called.err.split("Batch 1")[0]
+    assert json.loads(call("report", "plan.db", "--json").out)["agents"][0]["score"]["graded"] == len(earned()) > 0
+
+
+def test_dollars_that_are_a_guess_are_told_apart_from_those_reported():
+    command = f'{lookup_command(TRUTH)}; sed -i "/^task-..0/s/0[.]5//" "$EARLYCALL_GRADES"'
+    called = call(*PLAN, "--exec", command)
+    reported = f"Reported costs are ${sum(not task.endswith('0') for task in paid()) / 2:.2f},"
+    assert reported in called.err and reported in " ".join(call("report", "plan.db").out.split())

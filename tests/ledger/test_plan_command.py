@@ -234,3 +234,25 @@ def test_planning_checking_and_reporting_load_no_training_stack():
         loaded = set(re.findall(r"import time:.*\| +(\w+)", done.stderr.decode()))
         assert (done.returncode, "numpy" in loaded) == (0, True)
         assert not loaded & {"mlflow", "lightgbm", "torch", "sklearn", "numba", "optuna", "pandas", "matplotlib"}
+
+
+def test_the_forecast_says_what_a_precision_would_cost():
+    lines = call("plan", "history.csv", "--precision", 0.03, "--forecast").err.splitlines()
+    [own] = [line for line in lines if "your limit" in line]
+    assert 2.7 <= float(own.split("+/-")[1].split()[0]) <= 3
+
+
+@pytest.fixture
+def released_ledger():
+    return Path(shutil.copy(Path(__file__).parents[1] / "stored" / "ledger-v1" / "ledger.db", "old.db"))
+
+
+def test_a_refused_plan_does_not_migrate_an_earlier_releases_ledger(released_ledger):
+    before = released_ledger.read_bytes()
+    assert "made with no plan" in call("plan", "history.csv", "--ledger", released_ledger, "--share", 0.3).err
+    assert released_ledger.read_bytes() == before
+
+
+def test_a_ledger_as_history_brings_its_halted_and_ungraded_tasks_too(released_ledger):
+    call("plan", released_ledger, "--ledger", "plan.db", "--share", 1)
+    assert {task for task, _ in stored().current().runs} == {e.task_id for e in Ledger(released_ledger).entries()}

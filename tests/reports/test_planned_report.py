@@ -53,3 +53,36 @@ def test_a_check_is_reported_with_its_verdict_and_what_broke(tmp_path):
     assert findings["verdict"] == "fail" and findings["broke"] and not findings["fixed"]
     for shown in (printed(ledger), render_page(report_on(ledger))):
         assert "FAIL: worse than the baseline" in shown and findings["broke"][0]["task_id"] in shown
+
+
+def test_a_plan_with_no_result_yet_is_not_ranked(tmp_path):
+    new, low, high = (
+        planned_ledger(tmp_path / f"{name}.db", passing(count), share=0.5, batches=batches)
+        for name, count, batches in (("new", 50, 0), ("low", 10, 9), ("high", 90, 9))
+    )
+    report = report_on(low, new, high)
+    assert [(one.agent, one.best_rank, one.worst_rank) for one in report.ranking] == [(2, 1, 1), (0, 2, 2)]
+    assert "no score yet: new." in printed(low, new, high) and "high: " in render_page(report)
+    assert "nothing to compare" in render_page(report_on(new, new, low))
+    assert "The difference" not in render_page(report_on(new, low))
+
+
+def test_a_pass_mark_is_not_silently_compared_with_a_mean_reward(tmp_path):
+    rewards = dict.fromkeys(passing(0), 0.6)
+    marked = planned_ledger(tmp_path / "marked.db", passing(100), share=0.5, pass_mark=0.5)
+    assert "at least 0.5" in printed(marked, planned_ledger(tmp_path / "mean.db", rewards, share=0.5))
+    assert "at least 0.5" not in printed(marked, marked)
+
+
+def test_one_lost_run_widens_a_difference_by_little_more_than_it_could_move_the_score(tmp_path):
+    other = planned_ledger(tmp_path / "other.db", passing(150, 400), share=0.3)
+    whole, lacking = (
+        report_on(planned_ledger(tmp_path / f"{lost}.db", passing(250, 400), share=0.3, lost=lost), other).comparison
+        for lost in (0, 1)
+    )
+    assert 0.005 < whole.difference.low - lacking.difference.low < 0.025
+
+
+def test_each_run_has_the_category_that_the_plan_knows(tmp_path):
+    ledger = planned_ledger(tmp_path / "plan.db", passing(5, 10), share=1, categories={"t3": "web"})
+    assert {run.task_id: run.category for run in report_on(ledger).agents[0].runs if run.category} == {"t3": "web"}
