@@ -197,7 +197,12 @@ def inspect_with(**spec):
         (unconfigured_mini, "mini-swe-agent_{}"),
         (lambda x: {"events": samples.openhands_sdk_events(), "metrics": {"model_name": x}}, "openhands_{}"),
         (lambda x: inspect_with(model="m", task_args={"reasoning_effort": x}), "inspect_m_{}"),
+        (lambda x: inspect_with(model="m") | {"plan": {"steps": [{"params": {"effort": x}}]}}, "inspect_m_{}"),
         (lambda x: inspect_with(model="none/none", model_roles={"solver": {"model": x}}), "inspect_{}"),
+        (
+            lambda x: inspect_with(model="none/none", model_roles={"solver": {"model": "m", "config": {"effort": x}}}),
+            "inspect_m_{}",
+        ),
     ],
 )
 def test_records_are_of_two_agents_wherever_they_say_so(tmp_path, record, name):

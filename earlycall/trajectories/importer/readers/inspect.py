@@ -110,9 +110,12 @@ def _run(sample: dict[str, Any], log: dict[str, Any], rule: PassRule) -> NativeR
     )
     given = (spec.get("model_generate_config"), spec.get("model_args"), dig(log, "plan", "config"))
     scaffold = as_text(spec.get("solver")).rpartition("/")[2] or "inspect"
-    run.by(scaffold, model, effort_in(*given, spec.get("solver_args"), spec.get("task_args")))
+    roles = [dig(role, "config") for role in (spec.get("model_roles") or {}).values() if dig(role, "model") == model]
+    steps = dig(log, "plan", "steps") or ()
+    arguments = (*(step.get("params") for step in steps), spec.get("solver_args"), spec.get("task_args"))
+    run.by(scaffold, model, effort_in(*given, *arguments, *(roles if model != spec.get("model") else ())))
     run.plain_agent = agent_name(scaffold, spec.get("model"))
-    if solvers := [as_text(step.get("solver")) for step in dig(log, "plan", "steps") or ()]:
+    if solvers := [as_text(step.get("solver")) for step in steps]:
         run.setup += f" ({', '.join(solvers)})"
     if spec.get("task_id"):  # A retry keeps the task's id, and runs again what failed or was invalidated.
         key = (as_text(spec["task_id"]), run.suite, run.agent, run.task_id, run.rollout)
