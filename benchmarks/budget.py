@@ -32,8 +32,11 @@ from earlycall.stopping.settings import Recipe
 BENCHMARKS = ("swe-bench-verified", "terminal-bench", "toolathlon")
 MOST_NEW_TASK_RATIO, MOST_KNOWN_TASK_RATIO, LEAST_HELD = 0.9, 1.0, 0.93
 _ORDERS_A_ROUND, _MOST_ROUNDS, _RESAMPLES = 40, 50, 2000
+_PLANS = 1440
+"""`held` is the lowest of 20 shares, so each must be good to about a point."""
 
 narrate = Narrator()
+on_all_cores = joblib.Parallel(n_jobs=-1, max_nbytes=None)
 
 
 def bootstrap_ratio(plans: pl.DataFrame, below: str) -> dict[str, float]:
@@ -59,11 +62,12 @@ def paired_plans(held: Sequence[HeldAgent], recipe: Recipe, seed: int) -> pl.Dat
 
 def until_sure(held: Sequence[HeldAgent], recipe: Recipe, below: str, reach: float, least: int) -> pl.DataFrame:
     """Adds orders until there are `least` plans, and the ratio's interval is within `reach` of it."""
-    plans = paired_plans(held, recipe, 0)
-    for seed in range(1, _MOST_ROUNDS):
+    rounds = -(-least // (_ORDERS_A_ROUND * len(held)))
+    plans = pl.concat(on_all_cores(joblib.delayed(paired_plans)(held, recipe, seed) for seed in range(rounds)))
+    for seed in range(rounds, rounds + _MOST_ROUNDS):
         found = bootstrap_ratio(plans, below)
         narrate("{count:,} plans: {ratio:.3f} ({low:.3f} to {high:.3f})".format(count=len(plans), **found))
-        if len(plans) >= least and max(found["high"] - found["ratio"], found["ratio"] - found["low"]) <= reach:
+        if max(found["high"] - found["ratio"], found["ratio"] - found["low"]) <= reach:
             break
         plans = pl.concat([plans, paired_plans(held, recipe, seed)])
     return plans
@@ -87,7 +91,8 @@ def measure(held: Sequence[HeldAgent], recipe: Recipe, below: str, given: argpar
         found["one_rollout"] = describe(plans.filter(pl.col("agent").is_in(single))) | {"agents": len(single)}
     found["agents"] = {agent: describe(rows) for (agent,), rows in plans.partition_by("agent", as_dict=True).items()}
     orders = -(-given.plans // len(held))
-    found["drifts"] = {drift: plan_figures(replay_plans(held, recipe, orders, drift=drift)) for drift in DRIFTS}
+    drifted = on_all_cores(joblib.delayed(replay_plans)(held, recipe, orders, drift=drift) for drift in DRIFTS)
+    found["drifts"] = dict(zip(DRIFTS, map(plan_figures, drifted), strict=True))
     return found
 
 
@@ -129,7 +134,7 @@ def main() -> int:
     parser.add_argument("--backbone", default="lightgbm")
     parser.add_argument("--mid-run-halts", choices=("auto", "on"), default="auto")
     parser.add_argument("--reach", type=float, default=0.03, help="Of each ratio's interval, on either side.")
-    parser.add_argument("--plans", type=int, default=480, help="At least, for each benchmark and drift.")
+    parser.add_argument("--plans", type=int, default=_PLANS, help="At least, for each benchmark and drift.")
     parser.add_argument("--cache", type=Path, help="Keeps the held-out scores. Empty it when the training changes.")
     given = parser.parse_args()
     recipe = Recipe(share=0.5, backbone=given.backbone, mid_run_halts=given.mid_run_halts)

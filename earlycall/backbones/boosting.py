@@ -21,6 +21,8 @@ FIXED = {
     "deterministic": True,
     "force_col_wise": True,
     "use_missing": False,
+    # A tree that samples one feature of a bundle pays for the whole bundle.
+    "enable_bundle": False,
     # Lets heads with different leaf sizes share one binned copy of the data.
     "feature_pre_filter": False,
     "verbosity": -1,

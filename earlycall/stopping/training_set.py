@@ -19,7 +19,7 @@ from earlycall.stopping.settings import PAPER_MIN_STEPS, Recipe
 
 _VALIDATION_SHARE = 5
 """One task in this many is kept back for early stopping."""
-_PREFIXES_PER_RUN = 8
+PREFIXES_PER_RUN = 8
 """Neighbouring prefixes say nearly the same, so a sample of them does as well as all."""
 _SMALL_TREES = {"num_leaves": 4, "min_data_in_leaf": 100, "lambda_l2": 300, "early_stopping_round": 0}
 _OFFSET_PARAMETERS: dict[str, list[dict[str, Any]]] = {
@@ -40,9 +40,9 @@ _SEEN_TASK_PARAMETERS: dict[str, list[dict[str, Any]]] = {
     # The authors' penalties are for rows that weigh 1 a run, and ours weigh 1 each. The higher rate pays for five fits.
     "lightgbm": [
         {
-            "lambda_l1": 0.5 * _PREFIXES_PER_RUN,
-            "lambda_l2": 10 * _PREFIXES_PER_RUN,
-            "min_data_in_leaf": 8 * _PREFIXES_PER_RUN,
+            "lambda_l1": 0.5 * PREFIXES_PER_RUN,
+            "lambda_l2": 10 * PREFIXES_PER_RUN,
+            "min_data_in_leaf": 8 * PREFIXES_PER_RUN,
             "learning_rate": 0.1,
             "early_stopping_round": 15,
         }
@@ -108,7 +108,7 @@ class TrainingSet:
             validation = train & _validation_runs(self.runs, recipe.seed) & stops_early
             train = train & ~validation
         sampled = self.by_agent or self.offsets is not None
-        limit = recipe.max_prefixes or (_PREFIXES_PER_RUN * len(self.runs) if sampled else None)
+        limit = recipe.max_prefixes or (PREFIXES_PER_RUN * len(self.runs) if sampled else None)
         backbone = backbone_class(recipe.backbone)(parameters, recipe.seed)
         backbone.fit(
             self._examples(train, limit, recipe.seed),

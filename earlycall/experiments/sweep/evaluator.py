@@ -12,6 +12,7 @@ from earlycall.experiments.replay.metrics import Metrics
 from earlycall.experiments.replay.protocols import Split
 from earlycall.experiments.sweep.fitter import AfterFold, SplitFitter
 from earlycall.stopping.settings import NO_BACKBONE, Recipe
+from earlycall.stopping.training_set import PREFIXES_PER_RUN
 
 AnyEvaluation = Evaluation | BudgetEvaluation
 _Measured = TypeVar("_Measured", bound=AnyEvaluation)
@@ -87,10 +88,11 @@ class HaltEvaluator(Evaluator[Evaluation]):
         if not baselines:
             return winner
         same_limits = recipe.replace(backbone="lightgbm", parameters={}, use_history=True)
+        sample = recipe.max_prefixes or PREFIXES_PER_RUN * len(self.split.train.runs) or None
         models = {
             "history": same_limits.replace(name="default", backbone=NO_BACKBONE),
-            # One validation split, as in the paper: five would make this baseline the dearest part of a sweep.
-            "paper": same_limits.replace(name="paper", families=None, threshold=0.95, folds=1),
+            # One validation split and a sample of prefixes, or this baseline would be the dearest part of a sweep.
+            "paper": same_limits.replace(name="paper", families=None, threshold=0.95, folds=1, max_prefixes=sample),
         }
         for name, other in models.items():
             progress(f"measuring the {name} baseline")
