@@ -52,7 +52,7 @@ def list_built_in(
 
 @histories.command()
 def save(
-    history: Annotated[str, Argument(help="A built-in name, benchmark folder, table, saved history or model.")],
+    history: Annotated[str, Argument(help="Whatever `earlycall plan` takes as its history, or `none`.")],
     out: Annotated[Path, Option(help="The .json file to write. `plan` and `check` take it as their history.")],
     add: Annotated[list[Path] | None, Option(help="Repeatable: a ledger, job or table of your own results.")] = None,
     parameters_only: Annotated[
@@ -64,6 +64,7 @@ def save(
 ) -> None:
     """Save a history, with your own results on top of it."""
     from earlycall.history.known import History
+    from earlycall.ledger.plan_request import history_named
     from earlycall.trajectories.importer.findings import PassRule
 
     if out.suffix.lower() != ".json":
@@ -73,10 +74,12 @@ def save(
             History.load(out)
         except InputError as error:
             raise InputError(f"{out} exists and is no saved history, so it is left alone: name another file") from error
-    found = History.load(history)
+    found = history_named(history)
     tell(*(f"warning: {problem}" for problem in found.problems[:10]))
     for path in add or []:
         found = _with_results(found, path, PassRule(reward_key=reward_key, pass_mark=pass_mark))
+    if not found.tasks:
+        raise InputError("there is nothing to save: give results with --add")
     found = replace(found.summary() if parameters_only else found, name=name or found.name)
     found.save(out, _DIGITS if parameters_only else None)
     say(f"Saved {out}: {len(found.tasks):,} tasks, {found.agent_count:,} agents.")

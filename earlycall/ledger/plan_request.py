@@ -115,6 +115,10 @@ def build_plan(request: PlanRequest, warn: Callable[[str], None] = lambda _: Non
     return _Inputs(request, warn).plan()
 
 
+def history_named(source: str) -> "History":
+    return _Inputs(PlanRequest(source), lambda _: None).history
+
+
 @dataclass
 class _Inputs:
     """The files that a request names, each read once and only if needed."""

@@ -10,6 +10,7 @@ from earlycall.ledger.labels import some_of
 from earlycall.ledger.stored_plan import StoredPlan
 from earlycall.planning import CategoryDrop, CheckFindings, Flip, PlannedRun, PlanScore
 from earlycall.reports.plan_status import has_ended, spending, ungraded_lines
+from earlycall.reports.wording import points
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
 _NAMED = 12
@@ -61,9 +62,11 @@ class CheckReport:
         found = self.findings
         if not self.has_results:
             return []
-        interval = f"95% interval {100 * found.low:+.1f} to {100 * found.high:+.1f}"
+        interval = (
+            "exact" if found.high - found.low < 1e-9 else f"95% interval {points(found.low)} to {points(found.high)}"
+        )
         return [
-            f"Change: {100 * found.change:+.1f} points ({interval}), from the baseline's {found.baseline_score:.1%}.",
+            f"Change: {points(found.change)} points ({interval}), from the baseline's {found.baseline_score:.1%}.",
             spending(self.score, self.runs),
         ]
 

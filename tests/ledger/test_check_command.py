@@ -212,3 +212,8 @@ def test_an_output_never_overwrites_the_history_or_a_ledger(victim):
 def test_a_check_is_priced_from_its_baseline():
     table("before.csv", "task_id,resolved,cost_usd", [(*row, 3) for row in BEFORE.items()])
     assert "A full pass is 200 runs, about $600.00." in call(*CHECK).err
+
+
+def test_a_change_that_is_known_exactly_has_no_interval():
+    table("before.csv", "task_id,resolved", list(BEFORE.items())[:3])
+    assert "Change: +0.0 points (exact)" in call(*CHECK, "--exec", lookup_command(BEFORE)).err

@@ -256,3 +256,11 @@ def test_a_refused_plan_does_not_migrate_an_earlier_releases_ledger(released_led
 def test_a_ledger_as_history_brings_its_halted_and_ungraded_tasks_too(released_ledger):
     call("plan", released_ledger, "--ledger", "plan.db", "--share", 1)
     assert {task for task, _ in stored().current().runs} == {e.task_id for e in Ledger(released_ledger).entries()}
+
+
+@pytest.mark.parametrize("source", [("plan.db",), ("none", "--add", "plan.db")])
+def test_a_history_is_saved_from_whatever_a_plan_takes(source):
+    Path("tasks.txt").write_text("\n".join(TASKS[:20]))
+    call("plan", "none", "--tasks", "tasks.txt", "--ledger", "plan.db", "--share", 1, "--exec", lookup_command(TRUTH))
+    assert "20 tasks" in call("histories", "save", *source, "--out", "saved.json").out
+    assert "Earlier agents in history: 1." in call("plan", "saved.json", "--forecast").err
