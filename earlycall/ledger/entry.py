@@ -12,6 +12,8 @@ from earlycall.trajectories.types import Usage
 
 RunKey = tuple[str, str]
 """A task id and a rollout."""
+PROXY = "earlycall proxy"
+"""The `source` of a run that came through the proxy."""
 
 
 class Status(StrEnum):

@@ -66,7 +66,7 @@ def match_grades(entries: Sequence[Entry], files: GradeFiles, agent: str | None 
             elif run.status not in GRADABLE:
                 trouble["Graded by the harness but unfinished in the ledger, so not counted"].append(task_id)
             elif is_crash_in_disguise(label, run):
-                trouble["Crashed, so the empty patch is no grade"].append(task_id)
+                trouble["Crashed, so the empty patch or failure is no grade"].append(task_id)
             elif run.attempt > 1 and run.started_at > written:  # The attempt that was graded may have been halted.
                 trouble[f"Run again after {path.name} was written, so its grade is not used"].append(task_id)
             else:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from earlycall.errors import InputError
 from earlycall.ledger.database import is_ledger
-from earlycall.ledger.entry import Entry, Result, Status
+from earlycall.ledger.entry import PROXY, Entry, Result, Status
 from earlycall.ledger.store import Ledger
 from earlycall.trajectories.agents import table_agent
 from earlycall.trajectories.importer.labels import Label, PassRule, read_labels
@@ -55,8 +55,10 @@ def result_of(label: Label) -> Result:
 
 
 def is_crash_in_disguise(label: Label, entry: Entry | None) -> bool:
-    """A run that crashed leaves an empty patch, which SWE-bench counts against the agent."""
-    return bool(entry and entry.status is Status.CRASHED) and label.note in (EMPTY_PATCH, UNLISTED)
+    """SWE-bench counts a crash's empty patch against the agent, and a harness behind the proxy sees no crash at all."""
+    if entry is None or entry.status is not Status.CRASHED:
+        return False
+    return label.note in (EMPTY_PATCH, UNLISTED) or (entry.source == PROXY and label.resolved is False)
 
 
 def some_of(names: Sequence[str], shown: int = 3) -> str:

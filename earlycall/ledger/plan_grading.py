@@ -75,6 +75,7 @@ class _Matching:
         for run in stored.current().runs:
             self._runs[run[0]].append(run)
         self._entries = {entry.key: entry for entry in stored.ledger.entries()}
+        self._was_skipped = stored.ledger.was_skipped
         self._asked = {run.key: run for run in stored.asked()}
         self._grading, self._trouble = Grading(), defaultdict[str, list[str]](list)
 
@@ -183,6 +184,8 @@ class _Matching:
             return
         elif entry and entry.source and entry.attempt > 1 and all(entry.started_at > one.written for one in offers):
             self._trouble["Run again after its grade was written, so that grade is not used"].append(name)
+        elif grades and not entry and self._was_skipped(run):
+            self._trouble["Skipped, so its grade is not used"].append(name)
         elif len({grade[:2] for grade in grades}) > 1:
             self._trouble["Graded both ways, so neither grade is used"].append(name)
         elif grades:

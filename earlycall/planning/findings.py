@@ -95,6 +95,11 @@ def _notes(now: PlanStanding, baseline: PairedBaseline, test: SequentialTest) ->
             f"Two passes of one agent can differ by {200 * noise / baseline.runs:.1f} points, which is more than the "
             "margin, so false alarms may be more frequent than asked. Add rollouts or tasks, or widen the margin."
         )
+    if test.verdict() == "pass" and test.total.interval(baseline.variance)[0] < baseline.total - test.margin:
+        notes.append(
+            "This is a narrow pass: the results favour no change over a drop of the margin, but the 95% interval "
+            "still reaches that drop. A lower miss rate asks for more evidence."
+        )
     if missing := int(now.sample.missing.sum()):
         notes.append(f"Runs with no grade: {missing:,}. The verdict must hold whichever way they went.")
     return tuple(notes)

@@ -49,7 +49,8 @@ def _warnings(now: PlanStanding, ungraded: int, spent_usd: float | None) -> tupl
     if now.history.tasks and (unknown := int((~now.roster.known).sum())):
         warnings.append(f"History lacks {unknown:,} of the {len(now.roster.tasks):,} tasks, which widens the interval.")
     strange = now.sample.prediction.strangeness > _STRANGE and now.sample.count.sum() >= _ENOUGH_TO_TELL
-    if (strange or abs(now.total.disagreement) > _UNLIKE_HISTORY) and now.roster.known.any():
+    estimated = now.total.least < now.total.most and now.roster.known.any()
+    if estimated and (strange or abs(now.total.disagreement) > _UNLIKE_HISTORY):
         warnings.append(
             "The results are unlike history, so the estimate leans on them alone. The interval still holds."
         )

@@ -122,4 +122,4 @@ def test_the_empty_patch_of_a_crash_is_no_grade(monitor, report):
     monitor.start("crashed").finish(messages(1), crashed=True)
     recorded, warnings = grade(monitor, report)
     assert "crashed" not in recorded
-    assert "Crashed, so the empty patch is no grade: crashed." in warnings
+    assert "Crashed, so the empty patch or failure is no grade: crashed." in warnings

@@ -119,3 +119,19 @@ def test_an_earlier_plan_is_a_baseline_for_every_task():
 def test_a_plan_with_no_baseline_has_no_verdict():
     with pytest.raises(InputError, match="no baseline"):
         Plan(history(), RUNS, share=0.5).verdict()
+
+
+def test_a_pass_whose_interval_reaches_the_margin_says_so():
+    narrow = []
+    for seed in range(20):
+        earlier = played(agent(seed), share=0.15, seed=seed)
+        found = played(agent(seed + 500), baseline=earlier, margin=0.12, seed=seed + 100).findings()
+        narrow.append(any("narrow pass" in note for note in found.notes))
+        assert narrow[-1] == (found.verdict == "pass" and found.low < -0.12)
+    assert any(narrow)
+
+
+def test_a_full_pass_is_not_said_to_be_unlike_history():
+    inverted = {run: 1 - reward for run, reward in agent(0).items()}
+    half, whole = (" ".join(played(inverted, share=share).score().warnings) for share in (0.5, 1))
+    assert "unlike history" in half and whole == ""

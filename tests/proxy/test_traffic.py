@@ -272,3 +272,13 @@ def test_a_bad_upstream_is_refused_unquoted(url):
     with pytest.raises(InputError, match="the upstream") as refusal:
         Upstream(url)
     assert KEY not in str(refusal.value)
+
+
+@pytest.mark.parametrize("planned", [False, True])
+def test_a_failing_grade_is_not_held_against_a_run_that_crashed(rig, tmp_path, planned):
+    rig.start(**({"share": 1.0, "tasks": ["task"]} if planned else {})).script.append(Say("Done."))
+    rig.http.post(rig.base() + CHAT, json=FIRST)
+    rig.http.post(f"{rig.base()}/earlycall/crash")
+    (grades := tmp_path / "grades.csv").write_text("task_id,resolved\ntask,false")
+    earlycall("grade", rig.path, grades)
+    assert (rig.entry().status, rig.entry().resolved) == (Status.CRASHED, None)

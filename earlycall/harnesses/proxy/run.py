@@ -15,11 +15,9 @@ from earlycall.harnesses.proxy.apis import Json
 from earlycall.harnesses.proxy.calls import ApiCall
 from earlycall.harnesses.proxy.conversation import Conversation, Turn
 from earlycall.harnesses.proxy.prices import TokenPrices
-from earlycall.ledger.entry import Entry, RunKey, Status
+from earlycall.ledger.entry import PROXY, Entry, RunKey, Status
 from earlycall.stopping.decision import Action
 from earlycall.trajectories.dialects.chat import amount, billed, dig
-
-SOURCE = "earlycall proxy"
 
 
 class ProxiedRun:
@@ -132,7 +130,7 @@ class ProxiedRun:
             return None
         if anew and entry and entry.status is Status.FINISHED and entry.steps and entry.resolved is None:
             self._warn_once(f"{self.key[0]} began again, which replaces a finished run: give a repeat its own rollout")
-        return (None if anew else self._monitor.resume(*self.key)) or self._monitor.start(*self.key, source=SOURCE)
+        return (None if anew else self._monitor.resume(*self.key)) or self._monitor.start(*self.key, source=PROXY)
 
     def _finish(self, ending: str, crashed: bool = False) -> None:
         if self._going and self._live and self._conversation:

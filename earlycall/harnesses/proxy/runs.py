@@ -9,8 +9,8 @@ from earlycall.harnesses.monitor import Monitor
 from earlycall.harnesses.proxy.calls import ApiCall
 from earlycall.harnesses.proxy.conversation import Turn
 from earlycall.harnesses.proxy.prices import TokenPrices
-from earlycall.harnesses.proxy.run import SOURCE, ProxiedRun
-from earlycall.ledger.entry import RunKey, Status
+from earlycall.harnesses.proxy.run import ProxiedRun
+from earlycall.ledger.entry import PROXY, RunKey, Status
 from earlycall.ledger.store import LedgerError
 
 IDLE_SECONDS = 600.0
@@ -45,7 +45,7 @@ class Runs:
             if monitor.is_planned and (not monitor.wants(*run.key) or (not crashed and ledger.was_skipped(run.key))):
                 ledger.note_skip(run.key)
                 return "skipped"
-            monitor.adopt(*run.key, ending=ending, crashed=crashed, source=SOURCE)  # Made while the proxy was down.
+            monitor.adopt(*run.key, ending=ending, crashed=crashed, source=PROXY)  # Made while the proxy was down.
         elif is_written and is_open and (live := monitor.resume(*run.key)):
             live.finish(None, ending=ending, crashed=crashed)
         if run.key in monitor.flush() or (entry := ledger.entry(run.key)) is None:
