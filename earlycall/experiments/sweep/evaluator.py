@@ -88,11 +88,15 @@ class HaltEvaluator(Evaluator[Evaluation]):
         if not baselines:
             return winner
         same_limits = recipe.replace(backbone="lightgbm", parameters={}, use_history=True)
-        sample = recipe.max_prefixes or PREFIXES_PER_RUN * len(self.split.train.runs) or None
+        # In full, the paper's method would be the dearest part of a sweep.
+        quicker = {
+            "folds": 1,
+            "max_prefixes": recipe.max_prefixes or max(PREFIXES_PER_RUN * len(self.split.train.runs), 10),
+            "parameters": {"learning_rate": 0.1, "early_stopping_round": 15},
+        }
         models = {
             "history": same_limits.replace(name="default", backbone=NO_BACKBONE),
-            # One validation split and a sample of prefixes, or this baseline would be the dearest part of a sweep.
-            "paper": same_limits.replace(name="paper", families=None, threshold=0.95, folds=1, max_prefixes=sample),
+            "paper": same_limits.replace(name="paper", families=None, threshold=0.95, **quicker),
         }
         for name, other in models.items():
             progress(f"measuring the {name} baseline")
