@@ -45,7 +45,8 @@ def bootstrap_ratio(plans: pl.DataFrame, below: str) -> dict[str, float]:
     table = sums.select("above", "below").to_numpy()
     resampled = table[np.random.default_rng(0).integers(len(table), size=(_RESAMPLES, len(table)))].sum(axis=1)
     low, high = np.percentile(resampled[:, 0] / resampled[:, 1], [2.5, 97.5]).tolist()
-    return {"ratio": float(table[:, 0].sum() / table[:, 1].sum()), "low": low, "high": high}
+    ratio = float(table[:, 0].sum() / table[:, 1].sum())
+    return {"ratio": round(ratio, 6), "low": round(low, 6), "high": round(high, 6)}  # Equal errors give exactly 1.
 
 
 def paired_plans(held: Sequence[HeldAgent], recipe: Recipe, seed: int) -> pl.DataFrame:
