@@ -125,6 +125,7 @@ def test_a_password_in_the_url_is_sent_and_not_logged(caplog):
         seen.append(handler.headers["authorization"])
         send(handler, {"predictions": [HALT]})
 
+    caplog.set_level("INFO", "httpx")  # The harnesses turn this logger down when they load.
     with serving(respond) as address, caplog.at_level("INFO"), Client(f"http://me:hunter%402@{address}") as client:
         client.decide("task", [])
     assert seen == ["Basic bWU6aHVudGVyQDI="]
