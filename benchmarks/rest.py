@@ -224,7 +224,9 @@ def main(
         print(f"Holding {CONCURRENT_RUNS} runs on two workers for {seconds:g} s, with a restart", flush=True)
         conversations = [Conversation(stored, grades[: index % GRADES]) for index, stored in enumerate(sample)]
         cases = [(each, each.decisions(predictor, SOAK_STEPS)) for each in conversations]
-        with Server.of_model(ours, workers=2) as server, Client(server.url, timeout=60) as client:
+        # A cache that fills early, so that later growth is a leak.
+        small_cache = {"EARLYCALL_CACHE_RUNS": str(CONCURRENT_RUNS)}
+        with Server.of_model(ours, workers=2, env=small_cache) as server, Client(server.url, timeout=60) as client:
             result |= measure_soak(server, Soak(client, cases), seconds)
     print(json.dumps(result))
     went_wrong = result["soak_errors"] or result["soak_mixed_up"] or not result["soak_decisions_after_restart"]
