@@ -1,5 +1,6 @@
 """`earlycall proxy`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -95,5 +96,6 @@ def proxy(
             tell("earlycall: with no --price, the plan learns a run's cost only from an API that bills in its replies")
     if not server.is_local:
         tell("earlycall: whoever can reach this address can add runs to the ledger, and keys cross it unencrypted")
+    gc.freeze()  # A full collection would otherwise walk every library that is loaded, while each agent waits.
     server.run()
     say(f"Stopped. Every run is in {ledger}.")
