@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from unicodedata import normalize
 
 MANY_UNKNOWN = 0.2
 """The share of an evaluation's tasks above which a history is probably not about them."""
@@ -13,6 +14,7 @@ class KnownTasks:
     def __init__(self, known: Iterable[str] = (), others: Iterable[str] = ()) -> None:
         """`others` are the ids that will be asked about, where they are at hand: they can show an ambiguity."""
         self._known: set[str] = set()
+        self._composed: dict[str, str] = {}
         self._qualified: dict[str, set[str]] = defaultdict(set)
         for task_id in known:
             self.add(task_id)
@@ -21,19 +23,23 @@ class KnownTasks:
 
     def add(self, task_id: str) -> None:
         self._known.add(task_id)
+        self._composed.setdefault(_composed(task_id), task_id)
         self.note(task_id)
 
     def find(self, task_id: str) -> str | None:
         if task_id in self._known:
             return task_id
+        if (task_id := _composed(task_id)) in self._composed:
+            return self._composed[task_id]
         name = _bare(task_id)
         spellings = self._qualified.get(name, set()) | ({task_id} - {name})
         if len(spellings) != 1:
             return None
-        return next(iter((spellings | {name}) & self._known), None)
+        return next(filter(None, map(self._composed.get, (*spellings, name))), None)
 
     def note(self, task_id: str) -> None:
         """Take account of an id that is not known, as it can show an ambiguity."""
+        task_id = _composed(task_id)
         if (name := _bare(task_id)) != task_id:
             self._qualified[name].add(task_id)
 
@@ -63,8 +69,9 @@ def match_tasks(task_ids: Iterable[str], known: Iterable[str]) -> dict[str, str]
 def one_spelling(task_ids: Iterable[str]) -> dict[str, str]:
     """Each id as itself, or as `NAME` where these ids spell one task both ways."""
     every = dict.fromkeys(task_ids)
-    bare = match_tasks(every, (task_id for task_id in every if _bare(task_id) == task_id))
-    return {task_id: bare.get(task_id, task_id) for task_id in every}
+    first = {_composed(task_id): task_id for task_id in reversed(every)}
+    bare = match_tasks(first.values(), (task_id for task_id in first.values() if _bare(task_id) == task_id))
+    return {task_id: bare.get(spelling := first[_composed(task_id)], spelling) for task_id in every}
 
 
 def unknown_tasks_warning(task_ids: Iterable[str], known: Collection[str]) -> str | None:
@@ -78,6 +85,11 @@ def unknown_tasks_warning(task_ids: Iterable[str], known: Collection[str]) -> st
         f"{len(unknown):,} of the {len(wanted):,} tasks are unknown to history, which cannot predict them. "
         f"Check that it is the same benchmark and spells ids alike: {unknown[0]} here, {min(known)} there."
     )
+
+
+def _composed(task_id: str) -> str:
+    """macOS may store an accent in a file's name apart from its letter, and a keyboard types the two as one."""
+    return normalize("NFC", task_id)
 
 
 def _bare(task_id: str) -> str:

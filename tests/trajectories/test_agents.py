@@ -165,3 +165,14 @@ def test_two_organisations_tasks_of_one_name_stay_apart_and_unknown_tasks_are_wa
     runs, receipt = imported(tmp_path, trial("a__1", task_name="x/a") | trial("a__2", task_name="y/a"))
     assert [run.task_id for run in runs] == ["a", "x/a", "y/a"]
     assert "2 of the 2 tasks are unknown" in receipt.warnings[0]
+
+
+def test_an_old_swe_agents_model_is_in_its_arguments(tmp_path):
+    made = tmp_path / "made"
+    arguments = f"agent:\n  config_file: !!python/object/apply:os.mkdir ['{made}']\n  model:\n    model_name: "
+    files = {f"{model}/{TASK}.traj": samples.swe_agent() for model in "abc"}
+    files |= {"a/args.yaml": arguments + "gpt4", "b/args.yaml": arguments + "opus", "c/args.yaml": "agent: ["}
+    runs, receipt = imported(tmp_path, files)
+    assert sorted(run.agent for run in runs) == ["swe-agent_gpt4", "swe-agent_opus"]
+    assert ["args.yaml" in problem.cause for problem in receipt.skipped] == [True]
+    assert not made.exists()

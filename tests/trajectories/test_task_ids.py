@@ -26,6 +26,13 @@ def test_two_tasks_of_one_evaluation_never_become_one():
     assert one_spelling(ids) == {task_id: task_id for task_id in ids} | {"org/b": "b"}
 
 
+def test_an_accent_is_one_letter_however_it_is_stored():
+    joined, apart = "caf\u00e9", "cafe\u0301"
+    assert match_tasks([joined, "cafe"], [apart]) == {joined: apart}
+    assert match_tasks([f"org/{apart}"], [joined]) == {f"org/{apart}": joined}
+    assert one_spelling([apart, joined]) == {apart: apart, joined: apart}
+
+
 def test_many_unknown_tasks_are_warned_of():
     assert unknown_tasks_warning([f"org/{name}" for name in "abcdez"], set("abcde")) is None
     assert unknown_tasks_warning(["x"], set()) is None

@@ -162,6 +162,20 @@ def test_a_subagents_own_log_is_billed_to_its_run(tmp_path, files, inputs):
     assert (receipt.skipped, receipt.warnings) == ([], [])
 
 
+def test_a_subagent_in_claude_codes_stream_is_billed_to_the_step_that_started_it(tmp_path):
+    def call(name, tokens, parent=None):
+        content = [{"type": "tool_use", "id": name, "name": "Task", "input": {}}]
+        asked = {"role": "assistant", "content": content, "usage": {"input_tokens": tokens}}
+        answer = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": name, "content": f"of {name}"}]}
+        return [
+            samples.claude_event(each, each is asked and name, parent_tool_use_id=parent) for each in (asked, answer)
+        ]
+
+    events = [*call("a", 1), *call("inner", 10, "a"), *call("b", 100), *call("deeper", 1000, "inner")]
+    (run,), _ = imported(tmp_path, {"t.jsonl": events})
+    assert [(step.usage.input_tokens, step.feedback) for step in run.steps] == [(1011, ("of a",)), (100, ("of b",))]
+
+
 def test_atif_subagents_of_subagents_and_those_with_only_a_total(tmp_path):
     inner = atif([samples.says("Inner.")], trajectory_id="b", final_metrics={"total_cost_usd": 0.25})
     outer = atif([samples.says("Outer.")], trajectory_id="a", subagent_trajectories=[inner])

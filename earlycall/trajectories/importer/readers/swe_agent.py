@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
+from earlycall.errors import InputError
 from earlycall.trajectories.agents import effort_in
 from earlycall.trajectories.dialects.chat import (
     Chat,
@@ -19,6 +21,7 @@ from earlycall.trajectories.dialects.chat import (
     tool_result,
     total,
 )
+from earlycall.trajectories.files import read_whole
 from earlycall.trajectories.importer.findings import NativeRun, Origin, RunAttempt, Totals, name_of
 from earlycall.trajectories.json_text import decoded
 
@@ -33,6 +36,8 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
     attempts = record.get("attempts") or [record]
     messages = [message for number, attempt in enumerate(attempts) for message in _messages(attempt, number)]
     config = decoded(record.get("replay_config") or attempts[0].get("replay_config"))
+    if not config and (arguments := origin.file.with_name("args.yaml")).is_file():  # Before version 1.0.
+        config = _settings_in(read_whole(arguments))
     agent = next(iter(dig(config, "agent", "agent_configs") or ()), None) or dig(config, "agent")
     model, status = dig(agent, "model"), as_text(dig(record, "info", "exit_status"))
     each = [_stated(attempt) for attempt in attempts]
@@ -52,7 +57,17 @@ def read(record: dict[str, Any], origin: Origin) -> Iterator[NativeRun]:
         run.attempt = RunAttempt((folder, origin.file.name), math.inf)
     elif numbered := re.fullmatch(r"attempt_(\d+)", folder.name):
         run.attempt = RunAttempt((folder.parent, origin.file.name), int(numbered[1]))
-    yield run.by("swe-agent", dig(model, "name"), effort_in(model))
+    yield run.by("swe-agent", dig(model, "name") or dig(model, "model_name"), effort_in(model))
+
+
+@lru_cache(maxsize=1)  # A folder's runs share the file.
+def _settings_in(arguments: bytes) -> Any:
+    import yaml
+
+    try:
+        return yaml.load(arguments, yaml.BaseLoader)  # It has Python's tags, which this loader reads as plain text.
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError("the args.yaml beside it, which names its model, is not valid YAML") from error
 
 
 def _is_attempt(record: Any) -> bool:
