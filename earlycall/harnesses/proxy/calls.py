@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from earlycall.harnesses.proxy.apis import MESSAGES, RESPONSES, Api, Json, parsed
+from earlycall.harnesses.proxy.apis import MESSAGES, RESPONSES, Api, Json
+from earlycall.harnesses.proxy.request_body import read_request
 from earlycall.trajectories.dialects.chat import Chat, as_text, dig, extend_reply, joined, reply
 from earlycall.trajectories.dialects.providers import from_messages, from_response, is_message
 
@@ -21,15 +22,13 @@ _SCAFFOLD = ("<environment_context>", "<user_instructions>", "# AGENTS.md instru
 
 class ApiCall:
     def __init__(self, api: Api, body: bytes, headers: Mapping[str, str], *, aside: bool = False) -> None:
-        request = parsed(body)
+        request, self._items = read_request(body, api.conversation_key)
         self.api, self.model, self.streams = api, as_text(request.get("model")), bool(request.get("stream"))
         self.aside = aside or any(name in headers for name in SIDE_HEADERS)
         """Whether the agent itself says that this is not its main conversation."""
         self._keys = [key for name in KEY_HEADERS for key in headers.get(name, "").split() if len(key) >= SHORTEST_KEY]
-        items = request.get(api.conversation_key) or []
-        self._items: list[Any] = [{"role": "user", "content": items}] if isinstance(items, str) else items
         if api is MESSAGES and self._items and _is_reply(self._items[-1]):
-            self._items.pop()  # The start of the reply that is being asked for.
+            self._items = self._items[:-1]  # The start of the reply that is being asked for.
         self.size = len(self._items)
         tools = request.get("tools") or request.get("functions") or ()
         self.tools = frozenset(
