@@ -162,7 +162,7 @@ def test_a_subagents_own_log_is_billed_to_its_run(tmp_path, files, inputs):
     assert (receipt.skipped, receipt.warnings) == ([], [])
 
 
-def test_a_subagent_in_claude_codes_stream_is_billed_to_the_step_that_started_it(tmp_path):
+def test_a_subagents_calls_in_claude_codes_stream_are_steps(tmp_path):
     def call(name, tokens, parent=None):
         content = [{"type": "tool_use", "id": name, "name": "Task", "input": {}}]
         asked = {"role": "assistant", "content": content, "usage": {"input_tokens": tokens}}
@@ -173,7 +173,7 @@ def test_a_subagent_in_claude_codes_stream_is_billed_to_the_step_that_started_it
 
     events = [*call("a", 1), *call("inner", 10, "a"), *call("b", 100), *call("deeper", 1000, "inner")]
     (run,), _ = imported(tmp_path, {"t.jsonl": events})
-    assert [(step.usage.input_tokens, step.feedback) for step in run.steps] == [(1011, ("of a",)), (100, ("of b",))]
+    assert [step.usage.input_tokens for step in run.steps] == [1, 10, 100, 1000]
 
 
 def test_atif_subagents_of_subagents_and_those_with_only_a_total(tmp_path):

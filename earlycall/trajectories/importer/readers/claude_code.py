@@ -2,32 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from earlycall.trajectories.agents import effort_in
-from earlycall.trajectories.dialects.chat import (
-    Chat,
-    add_usage,
-    amount,
-    as_text,
-    bill,
-    dig,
-    extend_reply,
-    replies_in,
-    total,
-    usage_of,
-)
+from earlycall.trajectories.dialects.chat import Chat, add_usage, amount, as_text, dig, extend_reply, total, usage_of
 from earlycall.trajectories.dialects.providers import from_message
 from earlycall.trajectories.importer.findings import NativeRun, Origin, Session, Totals, name_of
 from earlycall.trajectories.importer.readers.prompt_file import with_prompt
-
-
-class _SubagentCall(NamedTuple):
-    reply: Chat
-    started_by: str
-    """The id of a tool call."""
-    latest_step: int
-    time: str
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -43,10 +24,8 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
     run = NativeRun([])
     calls: dict[str, Chat] = {}
     models: Counter[str] = Counter()
-    asides: list[_SubagentCall] = []
     effort = None
-    seen, results, session, has_main_agent = set(), [], None, False
-    times: list[str] = []
+    seen, times, results, session, has_main_agent = set(), [], [], None, False
     for event in events:
         kind, message = event.get("type"), event.get("message")
         session = session or name_of(event.get("sessionId"), event.get("session_id"))
@@ -64,8 +43,8 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
         in_subagent = event.get("parent_tool_use_id") or event.get("isSidechain")
         has_main_agent = has_main_agent or not in_subagent
         pieces = from_message(event["message"] | {"cost": event.get("costUSD", dig(message, "cost"))})
-        if kind == "user":
-            run.messages += [] if in_subagent else pieces
+        if kind == "user":  # A subagent's prompt is already there, in the call that started it.
+            run.messages += [piece for piece in pieces if piece["role"] == "tool" or not in_subagent]
         elif dig(message, "model") == "<synthetic>":
             continue  # The program's own notice of an error.
         elif earlier := calls.get(dig(message, "id")):
@@ -74,19 +53,11 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
             new = [call for call in pieces[0].get("tool_calls", ()) if call["id"] not in made]
             extend_reply(earlier, pieces[0] | {"tool_calls": new})
         else:
-            time, parent = as_text(event.get("timestamp")), as_text(event.get("parent_tool_use_id"))
-            if in_subagent:
-                asides.append(_SubagentCall(pieces[0], parent, max(len(times) - 1, 0), time))
-            else:
-                run.messages += pieces
-                times.append(time)
-                models[as_text(dig(message, "model"))] += 1
+            run.messages += pieces
+            times.append(as_text(event.get("timestamp")))
+            models[as_text(dig(message, "model"))] += not in_subagent
             if call_id := dig(message, "id"):
                 calls[call_id] = pieces[0]
-    if has_main_agent:
-        _bill_subagents(run.messages, asides)
-    else:
-        run.messages, times = [aside.reply for aside in asides], [aside.time for aside in asides]
     run.messages = with_prompt(run.messages, origin.file)
     run.stated = Totals(_whole(results, run.messages))
     steps = tuple(times) if all(times) else ()
@@ -95,16 +66,6 @@ def read(events: Iterable[dict[str, Any]], origin: Origin) -> Iterator[NativeRun
     else:  # Its file is SESSION/subagents/agent-ID.jsonl.
         run.session = Session(None, session or origin.file.absolute().parent.parent.name, steps)
     yield run.by("claude-code", next((model for model, _ in models.most_common(1)), None) or None, effort)
-
-
-def _bill_subagents(messages: list[Chat], asides: list[_SubagentCall]) -> None:
-    """One that runs in the background outlasts the step that started it, and may start others."""
-    replies = replies_in(messages)
-    step_of = {call["id"]: step for step, each in enumerate(replies) for call in each.get("tool_calls", ())}
-    for reply, started_by, latest_step, _ in asides:
-        step = step_of.get(started_by, latest_step) if started_by else latest_step
-        step_of |= {call["id"]: step for call in reply.get("tool_calls", ())}
-        bill(messages, reply.get("usage"), step)
 
 
 def _usage(result: dict[str, Any]) -> Chat | None:
